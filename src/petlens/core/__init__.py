@@ -1,0 +1,1 @@
+"""Values with units, and no input or output."""

@@ -1,0 +1,89 @@
+"""How work is run: compiled kernels, on one pool of threads, behind a progress bar."""
+
+import os
+import sys
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cache
+from typing import Any, TypeVar
+
+from numpy.typing import NDArray
+
+from petlens.core.errors import check_range
+
+Array = NDArray[Any]
+Item = TypeVar("Item")
+Value = TypeVar("Value")
+
+_threads = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+_worker = threading.local()
+_bar = threading.Lock()
+
+
+def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile a function. It releases the GIL, so `each` runs it in parallel."""
+    from numba import njit
+
+    return njit(nogil=True, cache=True, fastmath=True, error_model="numpy")(function)
+
+
+def set_threads(count: int) -> None:
+    """Use `count` threads from now on. The default is every core this process may run on."""
+    global _threads
+    check_range("--threads", count, 1, 1024)
+    _threads = count
+
+
+def threads() -> int:
+    return _threads
+
+
+@cache
+def _pool(count: int, process: int) -> ThreadPoolExecutor:
+    """One pool per process, because a forked child inherits no threads."""
+    return ThreadPoolExecutor(count, initializer=lambda: setattr(_worker, "busy", True))
+
+
+def progress(items: Iterable[Item], total: int, label: str | None) -> Iterator[Item]:
+    """Yield `items`, with a bar if there is a label, stderr is a terminal and no other bar is showing."""
+    if label is None or not sys.stderr.isatty() or not _bar.acquire(blocking=False):
+        yield from items
+        return
+    from rich.console import Console
+    from rich.progress import track
+
+    try:
+        yield from track(items, label, total, console=Console(stderr=True), transient=True)
+    finally:
+        _bar.release()
+
+
+def _ahead(function: Callable[[Item], Value], items: Iterable[Item]) -> Iterator[Value]:
+    if _threads == 1 or getattr(_worker, "busy", False):
+        yield from map(function, items)
+        return
+    pending: deque[Future[Value]] = deque()
+    for item in items:
+        pending.append(_pool(_threads, os.getpid()).submit(function, item))
+        if len(pending) > 2 * _threads:
+            yield pending.popleft().result()
+    while pending:
+        yield pending.popleft().result()
+
+
+def stream(function: Callable[[Item], Value], items: Sequence[Item], label: str | None = None) -> Iterator[Value]:
+    """Map in parallel and yield in order, holding only a few results at a time."""
+    return progress(_ahead(function, items), len(items), label)
+
+
+def each(function: Callable[[Item], Value], items: Sequence[Item], label: str | None = None) -> list[Value]:
+    """Map in parallel and wait for all results."""
+    return list(stream(function, items, label))
+
+
+def shares(count: int) -> list[tuple[int, int]]:
+    """Cut `range(count)` into one (start, stop) per thread."""
+    parts = max(min(_threads, count), 1)
+    return [(count * part // parts, count * (part + 1) // parts) for part in range(parts)]

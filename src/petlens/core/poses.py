@@ -1,0 +1,123 @@
+"""Rigid poses: x(t) = Rz(rot_z) Ry(rot_y) Rx(rot_x) x + trans, in RAS mm about the isocentre."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from petlens.core.compute import Array
+from petlens.core.errors import InputError
+
+PARAMETERS = ("trans_x", "trans_y", "trans_z", "rot_x", "rot_y", "rot_z")
+BRAIN_SEMI_AXES_MM = (60.0, 75.0, 55.0)
+
+
+def to_matrices(parameters: Array) -> Array:
+    """(..., 6) parameters in mm and radians to (..., 4, 4) matrices."""
+    parameters = np.asarray(parameters, float)
+    flat = parameters.reshape(-1, 6)
+    matrices = np.tile(np.eye(4), (len(flat), 1, 1))
+    matrices[:, :3, :3] = Rotation.from_euler("xyz", flat[:, 3:].copy()).as_matrix()
+    matrices[:, :3, 3] = flat[:, :3]
+    return matrices.reshape(*parameters.shape[:-1], 4, 4)
+
+
+def to_parameters(matrices: Array) -> Array:
+    """The inverse of `to_matrices`, for rotations under 90° about y."""
+    m = np.asarray(matrices, float)
+    rot_x = np.arctan2(m[..., 2, 1], m[..., 2, 2])
+    rot_y = np.arctan2(-m[..., 2, 0], np.hypot(m[..., 0, 0], m[..., 1, 0]))
+    rot_z = np.arctan2(m[..., 1, 0], m[..., 0, 0])
+    return np.stack([m[..., 0, 3], m[..., 1, 3], m[..., 2, 3], rot_x, rot_y, rot_z], -1)
+
+
+def translation(shift_mm: Array) -> Array:
+    matrix = np.eye(4)
+    matrix[:3, 3] = shift_mm
+    return matrix
+
+
+def move(matrices: Array, points_mm: Array) -> Array:
+    """Apply (..., 4, 4) matrices to (n, 3) points, giving (..., n, 3)."""
+    return points_mm @ np.swapaxes(matrices[..., :3, :3], -1, -2) + matrices[..., None, :3, 3]
+
+
+def brain_points_mm(centre_mm: Array) -> Array:
+    """26 points on a brain-sized ellipsoid, which stand in for region centroids when there are no labels."""
+    directions = np.delete(np.indices((3, 3, 3)).reshape(3, -1).T - 1.0, 13, axis=0)
+    return centre_mm + directions / np.linalg.norm(directions, axis=1, keepdims=True) * BRAIN_SEMI_AXES_MM
+
+
+def displacement_mm(one: Array, other: Array, points_mm: Array) -> Array:
+    """The largest distance between where two sets of pose matrices put the same points."""
+    return np.linalg.norm(move(one, points_mm) - move(other, points_mm), axis=-1).max(-1)
+
+
+@dataclass(frozen=True, eq=False)
+class Poses:
+    """The head's mean pose over each of a rising series of intervals, which may leave gaps.
+
+    `parameters` is (n, 6), in the order of `PARAMETERS`. `covariance` is (n, 6, 6) where the method gives one, and
+    `tracked` is false for an interval whose pose was carried over from its neighbours.
+    """
+
+    onset_s: Array
+    duration_s: Array
+    parameters: Array
+    covariance: Array | None = None
+    tracked: Array | None = None
+
+    def __post_init__(self) -> None:
+        if not len(self.onset_s) == len(self.duration_s) == len(self.parameters):
+            raise InputError(f"there are {len(self.onset_s)} times for {len(self.parameters)} poses")
+
+    @classmethod
+    def still(cls, duration_s: float) -> "Poses":
+        return cls(np.zeros(1), np.array([duration_s]), np.zeros((1, 6)))
+
+    def __len__(self) -> int:
+        return len(self.onset_s)
+
+    def __getitem__(self, rows: Array | slice) -> "Poses":
+        extras = [None if extra is None else extra[rows] for extra in (self.covariance, self.tracked)]
+        return Poses(self.onset_s[rows], self.duration_s[rows], self.parameters[rows], *extras)
+
+    @property
+    def middle_s(self) -> Array:
+        return self.onset_s + self.duration_s / 2
+
+    @property
+    def matrices(self) -> Array:
+        return to_matrices(self.parameters)
+
+    @property
+    def standard_errors(self) -> Array | None:
+        return None if self.covariance is None else np.sqrt(np.einsum("nii->ni", self.covariance))
+
+    def at(self, times_s: Array) -> Array:
+        """Parameters at any times: a row holds until 1 s from its ends, or its middle, and blends linearly beyond."""
+        hold_s = np.maximum(self.duration_s / 2 - 1, 0)
+        knots_s = np.maximum.accumulate(np.column_stack([self.middle_s - hold_s, self.middle_s + hold_s]).ravel())
+        return np.stack([np.interp(times_s, knots_s, np.repeat(column, 2)) for column in self.parameters.T], -1)
+
+    def composed(self, left: Array, right: Array) -> "Poses":
+        """The poses `left @ pose @ right`, with their covariance carried along."""
+        parameters = to_parameters(left @ self.matrices @ right)
+        covariance = self.covariance
+        if covariance is not None:
+            nudged = to_parameters(left @ to_matrices(self.parameters[:, None] + 1e-6 * np.eye(6)) @ right)
+            slopes = (nudged - parameters[:, None]) / 1e-6
+            covariance = np.swapaxes(slopes, 1, 2) @ covariance @ slopes
+        return Poses(self.onset_s, self.duration_s, parameters, covariance, self.tracked)
+
+    def mean_over(self, start_s: float, stop_s: float) -> Array:
+        """The mean pose of a window as a matrix, from the tracked rows in it."""
+        overlap_s = np.minimum(self.onset_s + self.duration_s, stop_s) - np.maximum(self.onset_s, start_s)
+        weights = np.maximum(overlap_s, 0) * (1 if self.tracked is None else self.tracked)
+        if not weights.any():
+            raise InputError(f"no pose is known in the reference window {start_s:g}:{stop_s:g} s")
+        return to_matrices(np.average(self.parameters, axis=0, weights=weights))
+
+    def relative_to(self, start_s: float, stop_s: float) -> "Poses":
+        """The same motion, with the mean position over a window as the reference."""
+        return self.composed(np.eye(4), np.linalg.inv(self.mean_over(start_s, stop_s)))

@@ -1,0 +1,94 @@
+"""Named regions of a label image."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from functools import cached_property
+
+import numpy as np
+
+from petlens.core import limits
+from petlens.core.compute import Array
+from petlens.core.errors import InputError
+from petlens.core.volume import Volume
+
+
+@dataclass(frozen=True, eq=False)
+class Regions:
+    """Label 0 is the background. Every per-region array follows the order of `indices`."""
+
+    labels: Volume
+    known_names: Mapping[int, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if len(self) == 0:
+            raise InputError("the label image holds no region: every voxel is 0")
+        if len(self) > limits.REGIONS:
+            raise InputError(f"the label image has {len(self):,} regions; the limit is {limits.REGIONS:,}")
+
+    @cached_property
+    def _sorted(self) -> tuple[Array, Array, Array]:
+        voxels = np.argwhere(self.labels.data).astype(np.int32)
+        values = self.labels.data[tuple(voxels.T)]
+        order = np.argsort(values, kind="stable")
+        indices, starts = np.unique(values[order], return_index=True)
+        return indices, starts, voxels[order]
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    @property
+    def indices(self) -> Array:
+        return self._sorted[0]
+
+    @cached_property
+    def voxels(self) -> list[Array]:
+        """Each region's voxel indices, (n, 3)."""
+        _, starts, voxels = self._sorted
+        return np.split(voxels, starts[1:])
+
+    @property
+    def names(self) -> list[str]:
+        return [self.known_names.get(int(index), f"region {index}") for index in self.indices]
+
+    @property
+    def volumes_ml(self) -> Array:
+        return np.array([len(voxels) for voxels in self.voxels]) * self.labels.grid.voxel_ml
+
+    @property
+    def centroids_mm(self) -> Array:
+        return self.labels.grid.to_mm(np.array([voxels.mean(0) for voxels in self.voxels]))
+
+    def means(self, data: Array) -> Array:
+        """The mean in each region of an array on the labels' grid."""
+        return np.array([data[tuple(voxels.T)].mean(dtype=float) for voxels in self.voxels])
+
+    def paint(self, values: Array) -> Volume:
+        """An image with one value per region, and 0 outside."""
+        data = np.zeros(self.labels.data.shape, np.float32)
+        for voxels, value in zip(self.voxels, values):
+            data[tuple(voxels.T)] = value
+        return self.labels.holding(data)
+
+    def moved(self, matrix: Array) -> "Regions":
+        return Regions(self.labels.moved(matrix), self.known_names)
+
+    def choose(self, wanted: Sequence[str]) -> Array:
+        """A mask of the regions named: by index, name or a pattern such as `*hippocampus*`, in any letter case."""
+        names = [_plain(name) for name in self.names]
+        chosen = np.zeros(len(self), bool)
+        for text in wanted:
+            pattern = _plain(str(text))
+            found = [
+                pattern in (name, str(index)) or fnmatchcase(name, pattern) for index, name in zip(self.indices, names)
+            ]
+            if not any(found):
+                near = [name for name, plain in zip(self.names, names) if pattern in plain][:4]
+                hint = f"; did you mean {', '.join(near)}?" if near else "" if self.known_names else "; give --names"
+                raise InputError(f"no region is called {text!r}{hint}")
+            chosen |= found
+        return chosen
+
+
+def _plain(name: str) -> str:
+    return " ".join(name.casefold().replace("_", " ").replace("-", " ").split())

@@ -1,0 +1,102 @@
+"""A list-mode scan: an index of short time blocks, any of which can be read as events."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from petlens.core import limits
+from petlens.core.compute import Array
+from petlens.core.errors import InputError
+from petlens.core.scanner import Scanner
+
+BATCH_EVENTS = 1 << 19
+
+
+@dataclass(frozen=True)
+class Events:
+    """Coincidences in time order.
+
+    `first` and `second` index the scanner's detectors. The first `counts[0]` events happened at `times_s[0]`, and
+    so on. `tof_mm` is the distance from the middle of the line toward `second`, or None without time of flight.
+    """
+
+    first: Array
+    second: Array
+    times_s: Array
+    counts: Array
+    tof_mm: Array | None = None
+
+    def __len__(self) -> int:
+        return len(self.first)
+
+
+@dataclass(frozen=True)
+class Acquisition:
+    """What the file says of the study. It holds nothing that identifies the patient; None means not recorded."""
+
+    half_life_s: float | None = None
+    branching: float | None = None
+    isotope: str | None = None
+    tracer: str | None = None
+    injected_bq: float | None = None
+    injection_s: float | None = None  # on the scan's clock, so usually negative
+    start_gmt_s: float | None = None  # time of day
+    start_local_s: float | None = None
+    gantry_offset_mm: tuple[float, float, float] = (0.0, 0.0, 0.0)  # an MR point plus this is its PET position
+    bed_mm: float = 0.0
+
+
+@dataclass(eq=False)
+class Scan(ABC):
+    """Blocks last `block_ms` and begin at `start_ms`; those with no event are left out of the index."""
+
+    scanner: Scanner
+    start_ms: Array
+    prompts: Array
+    delayeds: Array
+    block_ms: int
+    duration_s: float
+    files: list[Path] = field(default_factory=list)
+    acquisition: Acquisition = field(default_factory=Acquisition)
+    notes: list[str] = field(default_factory=list)
+    singles: Array = field(default_factory=lambda: np.empty((0, 3)))  # rows of time in s, bucket, counts per s
+
+    @abstractmethod
+    def read(self, blocks: Array, delayed: bool = False) -> Events:
+        """The prompts, or the delayeds, of the given blocks in rising order. Safe to call from several threads."""
+
+    def times_s(self, blocks: Array) -> Array:
+        return (self.start_ms[blocks] + self.block_ms / 2) / 1000
+
+    def blocks(self, start_s: float = 0.0, stop_s: float = np.inf) -> Array:
+        """The blocks whose middle lies in the window. Adjoining windows share none and miss none."""
+        edges_ms = np.ceil(np.clip([start_s, stop_s], -1, self.duration_s + 1) * 1000 - self.block_ms / 2 - 1e-6)
+        return np.arange(*np.searchsorted(self.start_ms, edges_ms.astype(self.start_ms.dtype)), dtype=np.int32)
+
+    def batches(self, blocks: Array, events: int = BATCH_EVENTS) -> list[Array]:
+        """Split blocks into runs of about `events` events, small enough to hold in memory."""
+        running = np.cumsum(self.prompts[blocks] + self.delayeds[blocks], dtype=np.int64) // events
+        return np.split(blocks, np.flatnonzero(np.diff(running)) + 1) if len(blocks) else []
+
+    def sample(self, blocks: Array, prompts: float) -> Array:
+        """Blocks spread evenly through `blocks` that hold about `prompts` prompts, or all if there are fewer."""
+        return blocks[:: max(int(self.prompts[blocks].sum(dtype=np.int64) / prompts), 1)]
+
+    @cached_property
+    def live_s(self) -> Array:
+        """The counting time that each block stands for: up to the next block, unless a pause follows it."""
+        steps_ms = np.diff(self.start_ms, append=self.start_ms[-1] + self.block_ms)
+        pause_ms = max(50, 30 * np.median(steps_ms))
+        return np.where(steps_ms > pause_ms, self.block_ms, steps_ms).astype(np.float32) / 1000
+
+    def frame_edges_s(self, frame_s: float) -> Array:
+        """Edges of equal frames. The last ends with the data, and absorbs a remainder under half a frame."""
+        if not frame_s >= self.block_ms / 1000:
+            raise InputError(f"--frame must be at least {self.block_ms / 1000:g} s, not {frame_s:g}")
+        count = max(round(self.duration_s / frame_s), 1)
+        if count > limits.FRAMES:
+            raise InputError(f"--frame {frame_s:g} gives {count:,} frames; the limit is {limits.FRAMES:,}")
+        return np.concatenate([[0.0], np.arange(1, count) * frame_s, [self.duration_s]])

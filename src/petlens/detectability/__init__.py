@@ -1,0 +1,1 @@
+"""Fisher information, and the contrast it lets an ideal reader find."""

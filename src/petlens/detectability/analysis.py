@@ -1,0 +1,224 @@
+"""From a head and a scanner to the contrast that each region can hide."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from scipy import linalg, ndimage
+
+from petlens.core.compute import Array, each, progress
+from petlens.core.errors import InputError, check_range
+from petlens.core.scanner import Scanner
+from petlens.core.volume import Grid, Volume
+from petlens.detectability.counts import CountModel
+from petlens.detectability.fisher import Information, Patterns, information
+from petlens.detectability.head import Head
+from petlens.detectability.risk import Criterion, Spectrum, at_power, at_risk
+from petlens.detectability.subregions import subregion
+from petlens.imaging.balls import ball_means, ball_radius_mm
+from petlens.imaging.resampling import resample
+
+MAP_VOXEL_MM = 4.0
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The scan, and what is asked of it. `events` counts prompts."""
+
+    events: float
+    scatter_fraction: float = 0.3
+    randoms_fraction: float = 0.2
+    risk: float = 0.3
+    power: float = 0.8
+    false_positives: float = 0.05
+    contrast: float = 0.1
+    subregion_ml: float = 2.0
+    beta: float = 1.0
+    directions: int = 224
+
+    def __post_init__(self) -> None:
+        check_range("--events", self.events, 1, 1e13)
+        check_range("--risk", self.risk, 0.001, 0.49)
+        check_range("--false-positives", self.false_positives, 1e-5, 0.5)
+        check_range("--power", self.power, self.false_positives + 0.01, 0.999)
+        check_range("--contrast", self.contrast, -1, 100)
+        check_range("--subregion-ml", self.subregion_ml, 0.01, 200)
+        check_range("--beta", self.beta, -5, 5)
+        if abs(self.contrast) < 1e-4:
+            raise InputError("--contrast must not be 0: 0.1 is an increase of 10%, and -0.1 a decrease")
+
+    @cached_property
+    def hidden(self) -> Criterion:
+        return at_risk(self.risk)
+
+    @cached_property
+    def detectable(self) -> Criterion:
+        return at_power(self.power, self.false_positives)
+
+
+class Analysis:
+    """One pass over the directions; all that follows is cheap, at any dose."""
+
+    def __init__(self, head: Head, scanner: Scanner, plan: Plan) -> None:
+        self.head, self.scanner, self.plan = head, scanner, plan
+        regions = head.regions
+        grid, count = regions.labels.grid, len(regions)
+        parts = each(lambda voxels: subregion(grid, voxels, plan.subregion_ml), regions.voxels)
+        self.parents = np.array([region for region, part in enumerate(parts) if part is not None], int)
+        voxels = regions.voxels + [regions.voxels[region][parts[region]] for region in self.parents]
+        values = head.activity_by_region + [head.activity_by_region[region][parts[region]] for region in self.parents]
+        uptakes = np.array([each.mean(dtype=float) for each in values])
+        self._unit = float(head.activity.data.max())  # keeps float32 sums in range, whatever the activity's unit
+        shapes = [each / mean if mean > 0 else np.ones(len(each)) for each, mean in zip(values, uptakes)]
+        self.patterns = Patterns(grid, voxels, shapes, uptakes / self._unit, count)
+        self.uptakes = uptakes[:count]
+        self._map_grid = Grid.covering(*regions.labels.bounds_mm(2 * MAP_VOXEL_MM), MAP_VOXEL_MM)
+        labelled = resample(regions.labels.holding(regions.labels.data != 0), self._map_grid).data > 0
+        self._map_voxels = np.argwhere(ndimage.binary_dilation(labelled, np.ones((3, 3, 3), bool)))
+        model = CountModel(
+            scanner,
+            head.activity.holding(head.activity.data / self._unit),
+            head.mumap,
+            regions.labels.bounds_mm(10.0),
+            plan.scatter_fraction,
+            plan.randoms_fraction,
+            plan.directions,
+        )
+        self.sums: Information = information(
+            model, self.patterns, self._map_grid.to_mm(self._map_voxels), plan.subregion_ml
+        )
+        self.spectra = [Spectrum.from_sums(sums) for sums in self.sums.spectra]
+
+    @property
+    def fisher(self) -> Array:
+        """The information matrix of the regions' uptakes, at the planned dose."""
+        count = self.patterns.regions
+        return self.sums.fisher[:count, :count] * self.plan.events / self._unit**2
+
+    def _by_parent(self, values: Array | list[float]) -> Array:
+        result = np.full(self.patterns.regions, np.nan)
+        result[self.parents] = values
+        return result
+
+    def hidden_contrast(self, events: float) -> Array:
+        subregions = self.spectra[self.patterns.regions :]
+        return self._by_parent([spectrum.contrast(self.plan.hidden, events) for spectrum in subregions])
+
+    def kept_with_others_unknown(self) -> Array:
+        """For each pattern, the share of its information left when all other regions' uptakes are fitted too.
+
+        This is the Schur complement. One inverse serves all, since leaving a region out is a rank-one change to it.
+        """
+        count, fisher = self.patterns.regions, self.sums.fisher
+        scale = np.sqrt(np.maximum(np.diag(fisher), 1e-300))
+        cross = fisher[:count] / np.outer(scale[:count], scale)
+        own = np.concatenate([np.arange(count), self.parents])
+        inverse = linalg.inv(cross[:, :count] + 1e-9 * np.eye(count))
+        cross[own, np.arange(len(own))] = 0
+        solved = inverse @ cross
+        explained = (cross * solved).sum(0) - solved[own, np.arange(len(own))] ** 2 / np.diag(inverse)[own]
+        return np.clip(1 - explained, 0, 1)
+
+    def table(self) -> pd.DataFrame:
+        plan, regions, count = self.plan, self.head.regions, self.patterns.regions
+        total = np.diag(self.sums.fisher) * self.patterns.uptakes**2 * plan.events
+        kept = self.kept_with_others_unknown()
+        table = pd.DataFrame(
+            {
+                "index": regions.indices,
+                "name": regions.names,
+                "volume_ml": regions.volumes_ml,
+                "uptake": self.uptakes,
+                "information": total[:count],
+                "sub_information": self._by_parent(total[count:]),
+            }
+        )
+        work = progress(zip(self.spectra[count:], kept[count:]), len(self.parents), "Contrasts")
+        rates = np.array([_rates(spectrum, plan, share) for spectrum, share in work]).reshape(-1, len(RATES))
+        for name, column in zip(RATES, rates.T):
+            table[name] = self._by_parent(column)
+        table["region_hidden_contrast"] = [each.contrast(plan.hidden, plan.events) for each in self.spectra[:count]]
+        table["information_others_unknown"] = (total * kept)[:count]
+        table["information_beta"] = np.diag(self.fisher) / regions.volumes_ml**plan.beta
+        return table.assign(**self._effects(total[:count]))
+
+    def _effects(self, total: Array) -> dict[str, Array]:
+        """Three factors whose product is a region's information over the geometric mean of all regions'."""
+        shadow, counted = self.sums.shadow[: len(total)], self.sums.counted[: len(total)]
+        seen = total > 0
+        effects = {}
+        for name, above, below in (("shape", shadow, 1.0), ("position", counted, shadow), ("activity", total, counted)):
+            factor = np.where(seen, above, np.nan) / np.where(seen, below, 1.0)
+            effects[f"effect_{name}"] = factor / np.exp(np.log(factor[seen]).mean())
+        return effects
+
+    def subregions(self) -> Volume:
+        labels = self.head.regions.labels
+        data = np.zeros(labels.data.shape, np.int32)
+        for region, voxels in zip(self.parents, self.patterns.voxels[self.patterns.regions :]):
+            data[tuple(voxels.T)] = self.head.regions.indices[region]
+        return labels.holding(data)
+
+    def contrast_map(self) -> Volume:
+        """At each labelled voxel, the hidden contrast of a ball relative to the mean activity in it; 0 elsewhere."""
+        labels = self.head.regions.labels
+        coarse = np.zeros(self._map_grid.shape, np.float32)
+        coarse[tuple(self._map_voxels.T)] = self.sums.ball * self.plan.events
+        fine = Grid.covering(*labels.bounds_mm(4 + ball_radius_mm(self.plan.subregion_ml)), 2.0)
+        local = ball_means(resample(self.head.activity, fine), self.plan.subregion_ml)
+        level = resample(local, labels.grid).data / self._unit
+        total = level**2 * resample(Volume(coarse, self._map_grid.affine), labels.grid).data
+        shown = (labels.data != 0) & (level > 1e-5) & (total > 0)
+        data = np.where(labels.data != 0, np.float32(np.nan), np.float32(0))
+        data[shown] = np.sqrt(self.plan.hidden.information / total[shown])
+        return labels.holding(data)
+
+    def weakest_changes(self, wanted: Array, count: int, beta: float | None = None) -> tuple[Array, Array]:
+        """The least distinguishable changes among the `wanted` regions: their information, and (regions, count) of δu/u.
+
+        They are the lowest generalised eigenvectors, of unit norm Σ (δu/u)², or Σ V^β δu² if `beta` is given.
+        """
+        used = np.flatnonzero(wanted & (self.uptakes > 0))
+        norm = self.uptakes[used] ** -2 if beta is None else self.head.regions.volumes_ml[used] ** beta
+        matrix = self.fisher[np.ix_(used, used)] / np.sqrt(np.outer(norm, norm))
+        values, vectors = (part[..., :count] for part in linalg.eigh(matrix))
+        changes = np.zeros((len(wanted), len(values)))
+        changes[used] = vectors / (np.sqrt(norm) * self.uptakes[used])[:, None]
+        return values, changes * np.sign(changes[np.abs(changes).argmax(0), np.arange(len(values))])
+
+
+RATES = (
+    "hidden_contrast",
+    "hidden_contrast_taylor",
+    "detectable_contrast",
+    "hidden_decrease",
+    "detectable_decrease",
+    "hidden_contrast_others_unknown",
+    "events_needed",
+    "smooth_risk",
+    "bayes_risk",
+    "taylor_risk",
+    "auc",
+    "power",
+)
+
+
+def _rates(spectrum: Spectrum, plan: Plan, kept: float) -> list[float]:
+    if not spectrum.information > 0:
+        return [np.nan] * 7 + [0.5, 0.5, 0.5, 0.5, plan.false_positives]
+    test = spectrum.test(plan.contrast, plan.events)
+    return [
+        spectrum.contrast(plan.hidden, plan.events),
+        np.sqrt(4 * (1 - 2 * plan.risk) / (plan.events * spectrum.information)),
+        spectrum.contrast(plan.detectable, plan.events),
+        spectrum.contrast(plan.hidden, plan.events, -1),
+        spectrum.contrast(plan.detectable, plan.events, -1),
+        spectrum.contrast(plan.hidden, plan.events * kept),
+        spectrum.events(plan.detectable, plan.contrast),
+        test.smooth_risk(),
+        test.bayes_risk(),
+        test.taylor_risk(),
+        test.auc(),
+        test.power(plan.false_positives),
+    ]

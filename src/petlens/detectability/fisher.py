@@ -1,0 +1,102 @@
+"""The Fisher information of many patterns of activity, and of a small ball at every point, in one pass."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from petlens.core.compute import Array, stream
+from petlens.core.volume import Grid
+from petlens.detectability import sums
+from petlens.detectability.counts import CountModel, Direction
+from petlens.detectability.footprints import cloud
+from petlens.imaging.balls import ball, ball_radius_mm, convolve
+
+DIRECTIONS_PER_TASK = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Patterns:
+    """Shapes on one grid, each with a mean of 1 over its voxels. The first `regions` are whole regions."""
+
+    grid: Grid
+    voxels: list[Array]
+    shapes: list[Array]
+    uptakes: Array
+    regions: int
+
+
+@dataclass(frozen=True, eq=False)
+class Information:
+    """All per prompt. A pattern times its uptake is a change of 100%.
+
+    `fisher[i, j]` is pᵢᵀ I pⱼ, left at zero between two different subregions. `spectra` is from `sums.add_spectra`.
+    `shadow` is the pattern's squared projection, summed over lines, and `counted` the same weighted by the chance
+    of a true count. `ball` is the information of a ball of unit activity at each of the points asked for.
+    """
+
+    fisher: Array
+    spectra: Array
+    shadow: Array
+    counted: Array
+    ball: Array
+
+
+def _ball_cloud(volume_ml: float) -> tuple[Grid, Array]:
+    voxel_mm = ball_radius_mm(volume_ml) / 16
+    shares = ball(volume_ml, voxel_mm)
+    grid = Grid.centred(shares.shape, voxel_mm, np.zeros(3))
+    return grid, cloud(grid, np.argwhere(shares), shares[shares > 0], 1.0)
+
+
+class _Pass:
+    def __init__(self, model: CountModel, patterns: Patterns, points_mm: Array, ball_ml: float) -> None:
+        self.model, self.patterns = model, patterns
+        self.clouds = [cloud(patterns.grid, *pair, model.pixel_mm) for pair in zip(patterns.voxels, patterns.shapes)]
+        self.taps = model.taps(patterns.grid)
+        self.points_mm = np.ascontiguousarray(points_mm.T, np.float32)
+        grid, points = _ball_cloud(ball_ml)
+        self.ball = model.project(points, model.taps(grid), model.axes(Direction(0.4, 0.1)))
+
+    def __call__(self, directions: list[Direction]) -> list[Array]:
+        count = len(self.clouds)
+        totals = [
+            np.zeros((count, count), np.float32),
+            np.zeros((count, sums.SPECTRUM_BINS, 2)),
+            np.zeros((count, 2)),
+            np.zeros(self.points_mm.shape[1]),
+        ]
+        for direction in directions:
+            self._add(direction, *totals)
+        return totals
+
+    def _add(self, direction: Direction, fisher: Array, spectra: Array, squares: Array, balls: Array) -> None:
+        expected, axes = self.model.expect(direction), self.model.axes(direction)
+        counts = expected.counts
+        floor = np.float32(1e-7) * counts.values.max() + np.float32(1e-30)
+        ratio = expected.gain / np.maximum(counts.values, floor)
+        weight = expected.gain * ratio
+        prints = [self.model.project(points, self.taps, axes) for points in self.clouds]
+        boxes = np.array([[0, *(each.corner - counts.corner), *each.values.shape] for each in prints])
+        boxes[1:, 0] = np.cumsum(boxes[:-1, 4:].prod(1))
+        if (boxes[:, 1:4] < 0).any() or (boxes[:, 1:4] + boxes[:, 4:] > weight.shape).any():
+            raise ValueError("a pattern reaches beyond the span that the count model covers")
+        values = np.concatenate([each.values.ravel() for each in prints])
+        sums.add_products(values, boxes, weight, self.patterns.regions, fisher)
+        sums.add_spectra(values, boxes, self.patterns.uptakes, expected.gain, ratio, spectra, squares)
+        if len(balls):
+            # Entry n of the full correlation is the ball centred at n - (its last index + its corner).
+            corner = counts.corner - (self.ball.corner + self.ball.values.shape - 1)
+            table = convolve(weight, self.ball.values[::-1, ::-1, ::-1] ** 2)
+            sums.add_samples(table, corner, axes, self.points_mm, balls)
+
+
+def information(model: CountModel, patterns: Patterns, points_mm: Array, ball_ml: float) -> Information:
+    work = _Pass(model, patterns, points_mm, ball_ml)
+    tasks = [model.directions[n : n + DIRECTIONS_PER_TASK] for n in range(0, len(model.directions), DIRECTIONS_PER_TASK)]
+    totals = [total.astype(float) for total in work([])]
+    for parts in stream(work, tasks, "Fisher information"):
+        for total, part in zip(totals, parts):
+            total += part
+    upper, spectra, squares, balls = totals
+    upper += np.triu(upper, 1).T
+    return Information(upper, spectra, squares[:, 0] / len(model.directions), squares[:, 1], np.maximum(balls, 0))

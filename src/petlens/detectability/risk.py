@@ -1,0 +1,155 @@
+"""Exact error rates of the likelihood-ratio test between two Poisson scans.
+
+With ρ(s) = exp Σ (λ₀^(1-s) λ₁^s - (1-s) λ₀ - s λ₁), the moment generating function of the log likelihood ratio,
+every rate is one integral along s = ½ + it. The integrands are analytic within ½ of that line, so the trapezoid
+rule with a step of 1/8 is exact to about 1e-11.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import optimize, special
+
+from petlens.core.compute import Array
+
+STEP = 0.125
+LONGEST = 4096.0
+MAX_CONTRAST = 1e4
+
+
+@dataclass(frozen=True, eq=False)
+class Test:
+    """Bins with the means `before` under no change, and `before * (1 + change)` under the change."""
+
+    __test__ = False
+    before: Array
+    change: Array
+
+    @property
+    def information(self) -> float:
+        return float(self.before @ self.change**2)
+
+    def _rho(self, t: Array) -> Array:
+        log_ratio = np.log1p(np.maximum(self.change, -1 + 1e-12))
+        s = 0.5 + 1j * t
+        return np.exp(np.expm1(np.outer(s, log_ratio)) @ self.before - s * (self.before @ self.change))
+
+    @cached_property
+    def _line(self) -> tuple[Array, Array, float]:
+        """Points t, ρ times its trapezoid weight, and the weight that a 1/t² tail gives the mean of the last half."""
+        length, values = 8.0, self._rho(np.arange(0, 8.0, STEP))
+        while length < LONGEST and np.abs(values[len(values) // 2 :]).max() > 1e-9:
+            values = np.concatenate([values, self._rho(np.arange(length, 2 * length, STEP))])
+            length *= 2
+        weighted = values * STEP
+        weighted[0] /= 2
+        return np.arange(len(values)) * STEP, weighted, 1 / (length - STEP / 2) / STEP
+
+    def smooth_risk(self) -> float:
+        """R = E₀[f₁ / (f₀ + f₁)]."""
+        t = np.arange(0, 8.0, STEP)
+        values = self._rho(t).real / np.cosh(np.pi * t)
+        return float(STEP * (values.sum() - values[0] / 2))
+
+    def bayes_risk(self) -> float:
+        """R₀ = ½ ∫ min(f₀, f₁): how often the best possible reader errs."""
+        t, rho, tail = self._line
+        return float((rho.real @ (1 / (0.25 + t**2)) + tail * rho[len(t) // 2 :].real.mean()) / (2 * np.pi))
+
+    def taylor_risk(self) -> float:
+        """The second-order formula, ½ (1 - D/4). It turns negative for strong changes."""
+        return 0.5 * (1 - self.information / 4)
+
+    def auc(self) -> float:
+        t, rho, tail = self._line
+        squared = np.abs(rho) ** 2 / STEP
+        squared[0] *= 2
+        return float(1 - (squared @ (1 / (0.25 + t**2)) + tail * squared[len(t) // 2 :].mean()) / (2 * np.pi))
+
+    def power(self, false_positives: float) -> float:
+        """The chance of finding the change, for the best test with that rate of false alarms.
+
+        By Neyman and Pearson it is the least, over thresholds k, of kα + 1 - ∫ min(k f₀, f₁). That integral converges
+        even for a few counts, where the distribution of the likelihood ratio is a staircase.
+        """
+        t, rho, _ = self._line
+        weights = rho / (0.25 + t**2) / np.pi
+
+        def bound(log_k: float) -> float:
+            overlap = np.exp(log_k / 2) * (weights @ np.exp(-1j * t * log_k)).real
+            return float(np.exp(log_k) * false_positives + 1 - overlap)
+
+        best = optimize.minimize_scalar(bound, bounds=(-12, -np.log(false_positives)), options={"xatol": 1e-4})
+        return float(np.clip(best.fun, false_positives, 1))
+
+
+@dataclass(frozen=True)
+class Criterion:
+    """When a change counts as visible. `margin` rises through 0 there, which for weak changes is at `information`."""
+
+    margin: Callable[[Test], float]
+    information: float
+
+
+def at_risk(risk: float) -> Criterion:
+    t = np.arange(0, 8.0, STEP)
+
+    def weak(information: float) -> float:
+        values = np.exp(-information * (0.25 + t**2) / 2) / np.cosh(np.pi * t)
+        return float(STEP * (values.sum() - values[0] / 2))
+
+    return Criterion(lambda test: risk - test.smooth_risk(), optimize.brentq(lambda d: weak(d) - risk, 0, 500))
+
+
+def at_power(power: float, false_positives: float) -> Criterion:
+    separation = special.ndtri(power) - special.ndtri(false_positives)
+    return Criterion(lambda test: test.power(false_positives) - power, float(separation**2))
+
+
+@dataclass(frozen=True, eq=False)
+class Spectrum:
+    """All that the rates need to know of a region: expected counts per prompt, by the `share` that it contributes."""
+
+    counts: Array
+    share: Array
+
+    @classmethod
+    def from_sums(cls, sums: Array) -> "Spectrum":
+        """From (classes, 2) of Σ δλ and Σ δλ²/λ₀, keeping both exactly."""
+        first, second = sums[sums[:, 1] > 0].T
+        return cls(first**2 / second, second / first)
+
+    @property
+    def information(self) -> float:
+        return float(self.counts @ self.share**2)
+
+    def test(self, contrast: float, events: float) -> Test:
+        return Test(events * self.counts, contrast * self.share)
+
+    def contrast(self, criterion: Criterion, events: float, sign: int = 1) -> float:
+        """The size of the relative increase, or decrease, that just meets a criterion; NaN if none does."""
+        if not events * self.information > 0:
+            return np.nan
+        guess = np.sqrt(criterion.information / (events * self.information))
+        largest = MAX_CONTRAST if sign > 0 else 1.0
+        return _root(lambda size: criterion.margin(self.test(sign * size, events)), guess, largest)
+
+    def events(self, criterion: Criterion, contrast: float) -> float:
+        """The prompts at which a contrast just meets a criterion."""
+        if not self.information > 0:
+            return np.nan
+        guess = criterion.information / (contrast**2 * self.information)
+        return _root(lambda events: criterion.margin(self.test(contrast, events)), guess, 1e30)
+
+
+def _root(rising: Callable[[float], float], guess: float, largest: float) -> float:
+    low, high, factor = min(guess, largest) / 1.01, min(guess * 1.01, largest), 1.05
+    while rising(high) < 0:
+        if high >= largest:
+            return np.nan
+        low, high, factor = high, min(high * factor, largest), factor**2
+    while rising(low) > 0:
+        low, high, factor = low / factor, low, min(factor**2, 4)
+    return float(optimize.brentq(rising, low, high, rtol=1e-7, xtol=1e-14))

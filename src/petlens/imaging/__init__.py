@@ -1,0 +1,1 @@
+"""Resampling and rigid registration of volumes."""

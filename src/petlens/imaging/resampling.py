@@ -1,0 +1,44 @@
+"""Images from one grid to another, by their affines."""
+
+import numpy as np
+from scipy import ndimage
+
+from petlens.core.compute import Array
+from petlens.core.scanner import FWHM_PER_SIGMA
+from petlens.core.volume import Grid, Volume
+
+
+def smooth(volume: Volume, fwhm_mm: float) -> Volume:
+    sigma = fwhm_mm / FWHM_PER_SIGMA / volume.grid.voxel_mm
+    return volume.holding(ndimage.gaussian_filter(volume.data.astype(np.float32), sigma, mode="constant"))
+
+
+def _transform(volume: Volume, grid: Grid, order: int) -> Array:
+    matrix = np.linalg.inv(volume.affine) @ grid.affine
+    return ndimage.affine_transform(volume.data, matrix, output_shape=grid.shape, order=order, mode="grid-constant")
+
+
+def resample(volume: Volume, grid: Grid) -> Volume:
+    """Linear interpolation, after averaging away detail that a coarser grid cannot hold. Zero outside the image."""
+    data = volume.data.astype(np.float32, copy=False)
+    if volume.grid.shape == grid.shape and np.allclose(volume.affine, grid.affine, atol=1e-4):
+        return Volume(data, grid.affine)
+    steps = np.linalg.norm((np.linalg.inv(volume.affine) @ grid.affine)[:3, :3], axis=1)
+    sigma = np.sqrt(np.maximum(steps**2 - 1, 0) / 12)
+    data = ndimage.gaussian_filter(data, np.where(sigma > 0.25, sigma, 0), mode="nearest")
+    return Volume(_transform(volume.holding(data), grid, 1), grid.affine)
+
+
+def resample_labels(labels: Volume, grid: Grid) -> Volume:
+    return Volume(_transform(labels, grid, 0), grid.affine)
+
+
+def coarsen(volume: Volume, voxel_mm: float, margin_mm: float = 0.0) -> Volume:
+    """The filled part of an image on cubes along the RAS axes."""
+    return resample(volume, Grid.covering(*volume.bounds_mm(margin_mm), voxel_mm))
+
+
+def sample(volume: Volume, points_mm: Array) -> Array:
+    """Linear interpolation at (n, 3) points; zero outside the image."""
+    indices = volume.grid.to_indices(points_mm).T
+    return ndimage.map_coordinates(volume.data, indices, np.float32, order=1, mode="grid-constant")

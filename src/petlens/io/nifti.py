@@ -1,0 +1,73 @@
+"""NIfTI and FreeSurfer images, through nibabel."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import nibabel as nib
+import numpy as np
+
+from petlens.core import limits
+from petlens.core.compute import Array
+from petlens.core.errors import InputError
+from petlens.core.volume import Grid, Volume
+from petlens.io.text import PathLike, existing_file
+
+MM_PER_UNIT = {"meter": 1000.0, "micron": 0.001}
+
+
+def open_image(path: PathLike) -> tuple[Any, Grid]:
+    """nibabel's image, with no voxel read yet, and its grid in mm."""
+    path = existing_file(path)
+    try:
+        with nib.imageglobals.LoggingOutputSuppressor():
+            image = nib.load(path)
+        is_nifti = isinstance(image, nib.Nifti1Pair)
+        unit = image.header.get_xyzt_units()[0] if is_nifti else "mm"
+    except Exception as error:  # nibabel has no single error for a damaged file
+        raise InputError(f"{path} is not a readable NIfTI or FreeSurfer image") from error
+    placed = image.header["sform_code"] or image.header["qform_code"] if is_nifti else isinstance(image, nib.MGHImage)
+    if not placed:
+        raise InputError(f"{path} does not record its orientation, so left and right are unknown")
+    if len(image.shape) < 3 or min(image.shape) < 1:
+        raise InputError(f"{path} is not a 3-D image: its shape is {image.shape}")
+    affine = np.array(image.affine, float)
+    affine[:3] *= MM_PER_UNIT.get(unit, 1.0)
+    grid = Grid(tuple(int(size) for size in image.shape[:3]), affine)
+    check_grid(grid, path)
+    return image, grid
+
+
+def check_grid(grid: Grid, path: Path) -> None:
+    if math.prod(grid.shape) > limits.IMAGE_VOXELS:
+        raise InputError(f"{path} has {math.prod(grid.shape):,} voxels; the limit is {limits.IMAGE_VOXELS:,}")
+    if not np.isfinite(grid.affine).all() or grid.voxel_ml < 1e-7:
+        raise InputError(f"{path} has no usable voxel size or orientation")
+    if (grid.voxel_mm * grid.shape).max() > limits.IMAGE_EXTENT_MM:
+        raise InputError(f"{path} spans more than {limits.IMAGE_EXTENT_MM:g} mm: check its voxel size")
+
+
+def voxels_of(image: Any, path: PathLike, key: Any = Ellipsis) -> Array:
+    try:
+        data = np.array(image.dataobj[key])
+    except Exception as error:
+        raise InputError(f"{path} is damaged or cut short: its voxels cannot be read") from error
+    if data.dtype.kind not in "buif":
+        raise InputError(f"{path} holds {data.dtype} values, not plain numbers")
+    return data.astype(data.dtype.newbyteorder("="), copy=False)
+
+
+def read_nifti(path: PathLike) -> Volume:
+    """One volume, in the type that the file stores."""
+    image, grid = open_image(path)
+    if (count := math.prod(image.shape[3:])) != 1:
+        raise InputError(f"{path} holds {count} volumes where one is needed")
+    return Volume(np.ascontiguousarray(voxels_of(image, path).reshape(grid.shape)), grid.affine)
+
+
+def write_nifti(path: Path, volume: Volume) -> None:
+    image = nib.Nifti1Image(volume.data, volume.affine)
+    image.set_sform(volume.affine, "scanner")
+    image.set_qform(volume.affine, "scanner")
+    image.header.set_xyzt_units("mm", "sec")
+    nib.save(image, path)

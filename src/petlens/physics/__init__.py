@@ -1,0 +1,1 @@
+"""What a scanner counts: lines, efficiency, attenuation, randoms and scatter."""

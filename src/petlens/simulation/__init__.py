@@ -1,0 +1,1 @@
+"""A synthetic head and a quick scanner."""
