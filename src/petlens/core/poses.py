@@ -53,6 +53,12 @@ def displacement_mm(one: Array, other: Array, points_mm: Array) -> Array:
     return np.linalg.norm(move(one, points_mm) - move(other, points_mm), axis=-1).max(-1)
 
 
+def spread_mm(covariance: Array) -> Array:
+    """From (..., 6, 6) covariances, the root mean square error of a point 65 mm from the centre of rotation."""
+    variances = np.einsum("...ii->...i", covariance)
+    return np.sqrt(variances[..., :3].sum(-1) + variances[..., 3:].sum(-1) * 65**2 * 2 / 3)
+
+
 @dataclass(frozen=True, eq=False)
 class Poses:
     """The head's mean pose over each of a rising series of intervals, which may leave gaps.
@@ -101,11 +107,11 @@ class Poses:
         return np.stack([np.interp(times_s, knots_s, np.repeat(column, 2)) for column in self.parameters.T], -1)
 
     def composed(self, left: Array, right: Array) -> "Poses":
-        """The poses `left @ pose @ right`, with their covariance carried along."""
+        """The poses `left @ pose @ right`, with their covariance carried along. `left` may differ by row."""
         parameters = to_parameters(left @ self.matrices @ right)
         covariance = self.covariance
         if covariance is not None:
-            nudged = to_parameters(left @ to_matrices(self.parameters[:, None] + 1e-6 * np.eye(6)) @ right)
+            nudged = to_parameters(left[..., None, :, :] @ to_matrices(self.parameters[:, None] + 1e-6 * np.eye(6)) @ right)
             slopes = (nudged - parameters[:, None]) / 1e-6
             covariance = np.swapaxes(slopes, 1, 2) @ covariance @ slopes
         return Poses(self.onset_s, self.duration_s, parameters, covariance, self.tracked)

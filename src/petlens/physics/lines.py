@@ -16,6 +16,8 @@ from petlens.core.compute import Array, each, kernel, shares
 from petlens.core.volume import Grid, Volume
 from petlens.imaging.resampling import resample
 
+ALL = slice(None)
+
 
 def obliquity(slopes: Array) -> Array:
     """cos⁴ of the angle between a line and the plane of a ring."""
@@ -70,11 +72,11 @@ class LineGrid:
         """The image grid that `project` and `backproject` work on."""
         return Grid.centred((self.shape[2], self.shape[2], self.shape[3]), self.step_mm, self.centre_mm)
 
-    def project(self, volume: Volume) -> Array:
-        """Line integrals, in the volume's unit times mm."""
+    def project(self, volume: Volume, views: slice = ALL) -> Array:
+        """Line integrals, in the volume's unit times mm, for all views or some."""
         image = np.ascontiguousarray(resample(volume, self.cube).data)
-        table = np.zeros(self.shape, np.float32)
-        filled, angles, slopes = image.any(axis=2), self.angles_rad, self.slopes
+        filled, angles, slopes = image.any(axis=2), self.angles_rad[views].copy(), self.slopes
+        table = np.zeros((len(angles), *self.shape[1:]), np.float32)
         each(
             lambda part: _project(image, filled, angles[slice(*part)], slopes, table[slice(*part)]),
             shares(len(angles)),
@@ -82,9 +84,9 @@ class LineGrid:
         table *= self._lengths_mm
         return table
 
-    def backproject(self, table: Array, wanted: Array | None = None) -> Volume:
+    def backproject(self, table: Array, views: slice = ALL, wanted: Array | None = None) -> Volume:
         """The transpose of `project`, evaluated at each voxel's centre, in the (x, y) columns that are `wanted`."""
-        size, slopes, angles = self.shape[2], self.slopes, self.angles_rad
+        size, slopes, angles = self.shape[2], self.slopes, self.angles_rad[views].copy()
         margin = int(size * 0.71 * slopes[-1]) + 2
         padded = np.pad((table * self._lengths_mm).astype(np.float32), ((0, 0), (0, 0), (0, 0), (margin, margin)))
         columns = np.argwhere(np.ones((size, size), bool) if wanted is None else wanted)

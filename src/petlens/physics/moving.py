@@ -1,0 +1,111 @@
+"""Tables over lines, read at rigidly moved lines, and the transpose of that."""
+
+import numpy as np
+
+from petlens.core.compute import Array, kernel
+from petlens.core.poses import translation
+from petlens.physics.binning import Bundles
+from petlens.physics.lines import LineGrid
+
+
+def read_moved(lines: LineGrid, tables: Array, bundles: Bundles, matrix: Array) -> Array:
+    """(channels, *lines.shape) to (channels, *bundles.shape). `matrix` takes the bundles into the tables' frame.
+
+    Lines that leave the grid's offsets or heights read 0; beyond its slopes the steepest one holds.
+    """
+    values = np.zeros((len(tables), *bundles.shape), np.float32)
+    _carry(tables, values, *_geometry(lines, bundles, matrix), False)
+    return values
+
+
+def add_moved(lines: LineGrid, tables: Array, bundles: Bundles, matrix: Array, values: Array) -> None:
+    """Add `values` into `tables` with the weights that `read_moved` reads them by."""
+    _carry(tables, values, *_geometry(lines, bundles, matrix), True)
+
+
+def _geometry(lines: LineGrid, bundles: Bundles, matrix: Array) -> tuple[Array, ...]:
+    """For each bundle: its four nearest planes with their shares and mirroring, and where its lines cross them."""
+    views, slopes, offsets, heights = lines.shape
+    matrix = translation(-lines.centre_mm) @ matrix
+    angle, slope = np.meshgrid(bundles.angles_rad, bundles.slopes, indexing="ij")
+    along = np.stack([np.cos(angle), np.sin(angle), slope], -1) @ matrix[:3, :3].T
+    along /= np.hypot(along[..., :1], along[..., 1:2]) * np.where(along[..., 1:2] < 0, -1, 1)
+    cos, sin, rise = np.moveaxis(along, -1, 0)
+    to_plane = np.stack([np.stack([-sin, cos, 0 * cos], -1), np.stack([-rise * cos, -rise * sin, 1 + 0 * cos], -1)], -2)
+    across = np.stack([-np.sin(angle), np.cos(angle), 0 * angle], -1) @ matrix[:3, :3].T
+    frame = np.stack(np.broadcast_arrays(across, matrix[:3, 2], matrix[:3, 3]), -1)
+    crossing = to_plane @ frame / lines.step_mm
+    crossing[..., 2] += (offsets - 1) / 2, (heights - 1) / 2
+
+    view = np.arccos(np.clip(cos, -1, 1)) / np.pi * views - 0.5
+    tilt = np.clip(rise / lines.slope_step + (slopes - 1) / 2, 0, slopes - 1 - 1e-6)
+    view_step, tilt_step = np.array([0, 0, 1, 1]), np.array([0, 1, 0, 1])
+    near_view, near_tilt = np.floor(view)[..., None] + view_step, np.floor(tilt)[..., None] + tilt_step
+    weights = (1 - np.abs(near_view - view[..., None])) * (1 - np.abs(near_tilt - tilt[..., None]))
+    mirrored = (near_view < 0) | (near_view >= views)
+    planes = np.stack([near_view % views, np.where(mirrored, slopes - 1 - near_tilt, near_tilt), mirrored], -1)
+    floats = (weights, crossing, bundles.offsets_mm, bundles.heights_mm)
+    return planes.astype(np.int64), bundles.starts, *(np.ascontiguousarray(each, np.float32) for each in floats)
+
+
+@kernel
+def _carry(
+    tables: Array,
+    values: Array,
+    planes: Array,
+    starts: Array,
+    weights: Array,
+    crossing: Array,
+    offsets_mm: Array,
+    heights_mm: Array,
+    adding: bool,
+) -> None:
+    channels, _, slopes, rows, columns = tables.shape
+    size, row, one, f = rows * columns, np.uint64(columns), np.uint64(1), np.float32
+    source, target = tables.reshape(channels, -1, size), values.reshape(channels, -1)
+    plane = np.empty(size, np.float32)
+    most = values.shape[2] * values.shape[3]
+    cells, bins = np.empty(most, np.uint32), np.empty(most, np.uint32)
+    down, right = np.empty(most, np.float32), np.empty(most, np.float32)
+    for view in range(planes.shape[0]):
+        for slope in range(planes.shape[1]):
+            m = crossing[view, slope]
+            count = 0
+            for offset in range(offsets_mm.shape[1]):
+                u0, z0 = m[0, 0] * offsets_mm[view, offset] + m[0, 2], m[1, 0] * offsets_mm[view, offset] + m[1, 2]
+                first = (view * values.shape[2] + offset) * values.shape[3]
+                for height in range(starts[slope], starts[slope + 1]):
+                    u, z = u0 + m[0, 1] * heights_mm[np.uint64(height)], z0 + m[1, 1] * heights_mm[np.uint64(height)]
+                    if f(0) <= u < f(rows - 1) and f(0) <= z < f(columns - 1):
+                        i, j, n = np.int32(u), np.int32(z), np.uint64(count)
+                        cells[n], bins[n], down[n], right[n] = i * columns + j, first + height, u - f(i), z - f(j)
+                        count += 1
+            for channel in range(channels):
+                plane[:] = 0
+                if adding:
+                    for n in range(count):
+                        p, value = np.uint64(cells[n]), target[channel, bins[n]]
+                        far = value * down[n]
+                        plane[p] += (value - far) * (f(1) - right[n])
+                        plane[p + one] += (value - far) * right[n]
+                        plane[p + row] += far * (f(1) - right[n])
+                        plane[p + row + one] += far * right[n]
+                for corner in range(4):
+                    weight = weights[view, slope, corner]
+                    index = np.uint64(planes[view, slope, corner, 0] * slopes + planes[view, slope, corner, 1])
+                    mirrored = planes[view, slope, corner, 2] == 1
+                    length = np.uint64(columns if mirrored else size)
+                    for i in range((rows if mirrored else 1) if weight > 0 else 0):
+                        a, b = np.uint64(i * columns), np.uint64((rows - 1 - i) * columns if mirrored else 0)
+                        if adding:
+                            for j in range(length):
+                                source[channel, index, b + j] += weight * plane[a + j]
+                        else:
+                            for j in range(length):
+                                plane[a + j] += weight * source[channel, index, b + j]
+                if not adding:
+                    for n in range(count):
+                        p = np.uint64(cells[n])
+                        near = plane[p] + right[n] * (plane[p + one] - plane[p])
+                        far = plane[p + row] + right[n] * (plane[p + row + one] - plane[p + row])
+                        target[channel, bins[n]] = near + down[n] * (far - near)

@@ -1,0 +1,109 @@
+"""The head as the scanner sees it, attenuation and scatter included, in the head's own frame.
+
+The template is the projection of an image times a smooth factor. Being a projection, it has far fewer unknowns than
+there are lines, and cannot take on the pattern of a coil or bed outside the head. The smooth factor holds what no
+image explains: the part of attenuation and scatter that is not the projection of anything.
+"""
+
+import numpy as np
+from scipy import ndimage
+
+from petlens.core.compute import Array
+from petlens.core.volume import Volume
+from petlens.physics.lines import ALL, LineGrid
+
+SUBSETS = 7
+SHARP_COUNTS = 3e7  # from here on, the image is limited by resolution and not by noise
+
+
+def _smooth_lines(table: Array) -> Array:
+    """A wide Gaussian over a table of lines, continued past half a turn. The result is half as fine in u and z."""
+    views, slopes, offsets, heights = table.shape
+    coarse = table.reshape(views, slopes, offsets // 2, 2, heights // 2, 2)
+    coarse = coarse[:, :, :, 0] + coarse[:, :, :, 1]
+    coarse = coarse[..., 0] + coarse[..., 1]
+    turn = np.concatenate([coarse, coarse[:, ::-1, ::-1]])
+    turn = ndimage.gaussian_filter1d(turn, views / 14, axis=0, mode="wrap", truncate=2.5)[:views]
+    return ndimage.gaussian_filter(turn, (0, 1, 1.3, 1.3), mode="constant", truncate=2.5)
+
+
+def _doubled(coarse: Array) -> Array:
+    """Linear interpolation back from the grid of `_smooth_lines`."""
+    for axis in (2, 3):
+        sides = ([0.25, 0.75, 0], [0, 0.75, 0.25])
+        halves = np.stack([ndimage.correlate1d(coarse, taps, axis, mode="nearest") for taps in sides], axis + 1)
+        coarse = halves.reshape(*coarse.shape[:axis], -1, *coarse.shape[axis + 1 :])
+    return coarse
+
+
+def masked_blur(image: Array, mask: Array, sigma: float) -> Array:
+    weight = ndimage.gaussian_filter(mask.astype(np.float32), sigma)
+    return ndimage.gaussian_filter(image * mask, sigma) / np.maximum(weight, 1e-6)
+
+
+class Template:
+    """`tables` holds the template, then its change per mm of translation and per radian about its centre.
+
+    `background` is the level of the randoms, in the template's own unit. It only weights the fit.
+    """
+
+    def __init__(self, lines: LineGrid, counts: Array, exposure: Array, background: float) -> None:
+        self.lines, self.background = lines, np.float32(background)
+        self.places_mm = lines.cube.coordinates_mm() - lines.centre_mm.astype(np.float32)[:, None, None, None]
+        self._inside = np.hypot(*self.places_mm[:2]) < lines.offsets_mm[-1] - lines.step_mm
+        self._factor = np.ones(lines.shape, np.float32)
+        self._floor = np.float32(0.03 * counts.sum() / exposure.sum())  # lets the factor reach lines off the image
+        self._estimate = self._inside.astype(np.float32)
+        self._estimate *= counts.sum() / (exposure * self.project(self._estimate)).sum()
+        self.tables = np.zeros((7, *lines.shape), np.float32)
+        self.fit(counts, exposure)
+
+    def project(self, image: Array, views: slice = ALL) -> Array:
+        return self.lines.project(Volume(image, self.lines.cube.affine), views) * self._factor[views]
+
+    def fit(self, counts: Array, exposure: Array) -> None:
+        """Move toward `counts` ≈ `exposure` × template. Fewer counts get fewer iterations and more smoothing."""
+        lack = max(SHARP_COUNTS / float(counts.sum()), 1.0)
+        for subset in range(max(round(8 / lack**E('IP',0.4)), 2) * SUBSETS):
+            self._update(counts, exposure, slice(3 * subset % SUBSETS, None, SUBSETS))
+        self.support = self._support()
+        outside = masked_blur(self._estimate, self._inside & ~self.support, 12 / self.lines.step_mm)
+        self._estimate = np.where(self.support, self._estimate, outside) * self._inside
+        sigma_mm = E('SG',1.6) * (lack**0.3 - 1) ** E('SP',0.7)
+        self.image = ndimage.gaussian_filter(self._estimate, sigma_mm / self.lines.step_mm, mode="nearest")
+        model = self.project(self.image) + self._floor * self._factor
+        seen, expected = _smooth_lines(counts), _smooth_lines(exposure * model)
+        damping = 0.01 * expected.max() + E('DM',2)
+        change = _doubled(np.clip((seen + damping) / (expected + damping), 0.3, 3))
+        self._factor *= change
+        self.tables[0] = model * change
+        for channel, image in enumerate(self._motion_images(exposure), 1):
+            self.tables[channel] = self.project(image)
+
+    def _update(self, counts: Array, exposure: Array, views: slice) -> None:
+        model = self.project(self._estimate, views) + self._floor * self._factor[views]
+        weight = self._factor[views] / (model + self.background)
+        seen, expected = (
+            self.lines.backproject(weight * table, views, self._inside[..., 0]).data
+            for table in (counts[views], exposure[views] * model)
+        )
+        damping = np.float32(0.02) * expected.max()
+        self._estimate *= np.clip((seen + damping) / (expected + damping), 0.3, 3)
+
+    def _support(self) -> Array:
+        blurred = ndimage.gaussian_filter(self._estimate, 6 / self.lines.step_mm)
+        head = ndimage.binary_fill_holes(blurred > 0.15 * np.percentile(blurred[self._inside], 95))
+        return ndimage.binary_dilation(head, iterations=3) & self._inside
+
+    def _motion_images(self, exposure: Array) -> list[Array]:
+        """The image's derivatives, faded out where its edges are those of the grid or the scanner, not the head."""
+        few = slice(None, None, SUBSETS)
+        seen = self.lines.backproject(exposure[few], few).data
+        core = self.support & ndimage.binary_erosion(self._inside, iterations=3)
+        trust = ndimage.gaussian_filter(core * np.clip(6 * seen / seen.max() - 0.5, 0, 1), 1)
+        taps = np.array([1, -9, 45, 0, -45, 9, -1]) / (60 * self.lines.step_mm)
+        gx, gy, gz = (ndimage.correlate1d(self.image, taps, axis, mode="nearest") * trust for axis in range(3))
+        x, y, z = self.places_mm
+        return [gx, gy, gz, y * gz - z * gy, z * gx - x * gz, x * gy - y * gx]
+import os
+E=lambda k,d: float(os.environ.get(k,d))

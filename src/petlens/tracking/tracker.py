@@ -1,0 +1,183 @@
+"""Pose from the list-mode data alone: alternate between the template and every frame's pose, then smooth."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import interpolate, ndimage
+from scipy.spatial.distance import cdist
+
+from petlens.core.compute import Array, stream
+from petlens.core.errors import InputError
+from petlens.core.poses import Poses, to_matrices, translation
+from petlens.core.scan import Scan
+from petlens.physics.binning import centre_of_counts
+from petlens.physics.moving import add_moved
+from petlens.tracking.matching import MIN_TRUES, Evidence, Match, Matcher
+from petlens.tracking.redistribution import Redistribution, false_motion
+from petlens.tracking.setting import Setting
+from petlens.tracking.sinograms import Frames
+from petlens.tracking.smoothing import UNITS, smooth
+from petlens.tracking.template import Template
+
+REACHES_MM = (2.0, 1.2, 0.8)  # one pass each
+TEMPLATE_PROMPTS = 1.2e8  # passes that only build the template read no more than this
+PERIOD_FRAMES, MAX_PERIODS = 15, 120
+MAX_MISFIT = 0.3
+UNTRACKED_MM = 2.0
+
+
+@dataclass(frozen=True, eq=False)
+class Track:
+    """Each frame's own measurement, before smoothing, as a pose about `centre_mm` from an arbitrary reference.
+
+    `systematic` is (frames, 6): variances that averaging over time does not reduce.
+    """
+
+    measured: Poses
+    systematic: Array
+    centre_mm: Array
+
+    def in_scanner(self, poses: Poses) -> Poses:
+        return poses.composed(translation(self.centre_mm), translation(-self.centre_mm))
+
+    def about_centre(self, poses: Poses) -> Poses:
+        return poses.composed(translation(-self.centre_mm), translation(self.centre_mm))
+
+    def smoothed(self) -> Poses:
+        """The result, about the isocentre. A frame that was not tracked may have been anywhere the head has been."""
+        poses = self.measured
+        assert poses.covariance is not None and poses.tracked is not None
+        parameters, covariance = smooth(poses.parameters, poses.covariance, poses.tracked)
+        unknown = np.maximum(parameters.var(0), (UNTRACKED_MM / UNITS) ** 2)
+        covariance += np.where(poses.tracked[:, None], self.systematic, unknown)[:, None] * np.eye(6)
+        return self.in_scanner(replace(poses, parameters=parameters, covariance=covariance))
+
+
+def _calm_frames(frames: Frames) -> Array:
+    """The sixth of the scan, by counts, whose frames are most alike: the head is in one place in them."""
+    rich = np.flatnonzero(frames.totals >= 0.5 * np.median(frames.totals[frames.filled]))
+    rich = rich[:: len(rich) // 1000 + 1]
+    scores = frames.principal_components()[rich]
+    distances = cdist(scores, scores)
+    count = int(np.clip(len(rich) / 6, 1, 2e7 / frames.totals[rich].mean() + 1))
+    nearest = distances[np.sort(distances, axis=1)[:, count - 1].argmin()]
+    return np.sort(rich[np.argsort(nearest)[:count]])
+
+
+def _first_template(setting: Setting, blocks: Array) -> Template:
+    scan, binning = setting.scan, setting.binning
+    randoms = np.float32(scan.delayeds[blocks].sum(dtype=np.int64)) * setting.randoms
+    trues = binning.histogram(scan, blocks) - randoms
+    if trues.sum() < max(MIN_TRUES, 5 * np.sqrt(randoms.sum())):
+        raise InputError("the frames hold too few true counts to track the head: use a longer --frame")
+    values = np.stack([trues, setting.efficiency * (trues.sum() / setting.efficiency.sum())])
+    tables = np.zeros((2, *setting.lines.shape), np.float32)
+    add_moved(setting.lines, tables, binning.bundles, np.eye(4), values.reshape(2, *binning.shape))
+    return Template(setting.lines, tables[0], tables[1], float(randoms.sum() / trues.sum()) + 0.05)
+
+
+class _Tracker:
+    def __init__(self, scan: Scan, frames: Frames) -> None:
+        self.scan, self.frames = scan, frames
+        calm = np.concatenate([self.blocks(frame) for frame in _calm_frames(frames)])
+        self.calm_mm = centre_of_counts(scan, calm)
+        self.setting = Setting(scan, self.calm_mm)
+        self.template = _first_template(self.setting, calm)
+        self.centre_mm = self.template.lines.centre_mm
+        self.matches: dict[int, Match] = {}
+        self.guesses: dict[int, Array] = {}
+
+    def blocks(self, frame: int) -> Array:
+        return self.scan.blocks(*self.frames.edges_s[frame : frame + 2])
+
+    def _afresh(self, frame: int) -> Array:
+        """A guess from the frame alone: the template, shifted to the frame's centre of counts."""
+        return translation(self.centre_mm + centre_of_counts(self.scan, self.blocks(frame), 5e4) - self.calm_mm)
+
+    def match_period(self, period: Array, reach_mm: float) -> tuple[dict[int, Match], Evidence]:
+        matcher, matches, last = Matcher(self.setting, self.template, reach_mm), {}, None
+        for frame in period.tolist():
+            if not self.frames.filled[frame]:
+                continue
+            guess = self.guesses.get(frame, last)
+            match = None if guess is None else matcher.match(self.blocks(frame), guess)
+            if match := match or matcher.match(self.blocks(frame), self._afresh(frame)):
+                matches[frame], last = match, match.pose
+        return matches, matcher.finish()
+
+    def refine(self, periods: list[Array], reach_mm: float) -> None:
+        total, self.matches = Evidence(self.setting, self.template), {}
+        for matches, evidence in stream(lambda period: self.match_period(period, reach_mm), periods, "Learning the head"):
+            self.matches |= matches
+            total.add(evidence)
+        poses = self.poses()
+        assert poses.covariance is not None and poses.tracked is not None
+        smoothed = translation(self.centre_mm) @ to_matrices(smooth(poses.parameters, poses.covariance, poses.tracked)[0])
+        self.guesses = {frame: smoothed[frame] for frame in self.matches}
+        self.setting.learn_hardware(*total.still)
+        residual, exposure = total.moving
+        self.template.fit(residual + exposure * self.template.tables[0], exposure)
+
+    def finish(self, periods: list[Array], reach_mm: float) -> Array:
+        """Match every frame, and return the false motion in each."""
+        count, self.matches = len(self.frames.counts), {}
+        redistribution = Redistribution(self.template) if len(periods) > 2 else None
+
+        def work(period: Array) -> tuple[dict[int, Match], tuple[Array, Array] | None]:
+            matches, evidence = self.match_period(period, reach_mm)
+            return matches, redistribution.measure(evidence) if redistribution and matches else None
+
+        middles, measured = [], []
+        for matches, measure in stream(work, periods, "Tracking"):
+            self.matches |= matches
+            if measure is not None:
+                middles.append(np.average(list(matches), weights=self.frames.totals[list(matches)]))
+                measured.append(measure)
+        if len(measured) < 3:
+            return np.zeros((count, 6))
+        line = interpolate.make_interp_spline(middles, false_motion(measured), k=1)
+        return line(np.clip(np.arange(count), min(self.matches), max(self.matches)))
+
+    def poses(self, false: Array | None = None) -> Poses:
+        if not self.matches:
+            raise InputError("no frame holds enough true counts to track the head: use a longer --frame")
+        edges_s, rows = self.frames.edges_s, list(self.matches)
+        count = len(edges_s) - 1
+        anchors, covariance = np.tile(translation(self.centre_mm), (count, 1, 1)), np.tile(np.eye(6), (count, 1, 1))
+        anchors[rows] = [match.pose for match in self.matches.values()]
+        covariance[rows] = [match.covariance for match in self.matches.values()]
+        small = np.zeros((count, 6)) if false is None else -false
+        steps = Poses(edges_s[:-1], np.diff(edges_s), small, covariance, np.isin(np.arange(count), rows))
+        return steps.composed(translation(-self.centre_mm) @ anchors, np.eye(4))
+
+
+def _misfit(matches: list[Match]) -> tuple[Array, Array]:
+    """For each frame, the relative misfit beyond noise, and the χ² beyond noise that its neighbours do not share."""
+    residual, expected, variance = np.moveaxis(np.array([match.cells for match in matches]), 1, 0)
+    used = variance > 3
+    variance, cells = np.maximum(variance, 3), used.sum(1)
+    margin = cells + 4 * np.sqrt(2 * cells)
+    excess = (used * residual**2 / variance).sum(1) - margin
+    misfit = np.sqrt(np.maximum(excess, 0) / ((used * expected**2 / variance).sum(1) + 1e-9))
+    shared = ndimage.median_filter(residual / variance, (9, 1), mode="mirror") * variance
+    return misfit, np.maximum((used * (residual - shared) ** 2 / variance).sum(1) - 1.2 * margin, 0)
+
+
+def track(scan: Scan, frames: Frames) -> Track:
+    tracker = _Tracker(scan, frames)
+    count = len(frames.counts)
+    periods = np.array_split(np.arange(count), int(np.clip(count // PERIOD_FRAMES, 1, MAX_PERIODS)))
+    every = int(np.ceil(scan.prompts.sum(dtype=np.int64) / TEMPLATE_PROMPTS))
+    for reach_mm in REACHES_MM[:-1]:
+        tracker.refine([period[: len(period) // every + 1] for period in periods], reach_mm)
+    false = tracker.finish(periods, REACHES_MM[-1])
+    poses = tracker.poses(false)
+    assert poses.covariance is not None and poses.tracked is not None
+    misfit, surprise = np.zeros((2, count))
+    misfit[poses.tracked], surprise[poses.tracked] = _misfit([tracker.matches[frame] for frame in sorted(tracker.matches)])
+    tracked = poses.tracked & (misfit < MAX_MISFIT)
+    if not tracked.any():
+        raise InputError("the counts do not behave as those of one rigid head, so no frame could be tracked")
+    measured = replace(poses, covariance=poses.covariance * (1 + surprise / 100)[:, None, None], tracked=tracked)
+    import pickle; pickle.dump((false,misfit,surprise),open('/tmp/dbg.pk','wb'))
+    return Track(measured, (0.15 * false) ** 2 + (misfit[:, None] / UNITS) ** 2, tracker.centre_mm)
