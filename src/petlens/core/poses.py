@@ -9,6 +9,7 @@ from petlens.core.compute import Array
 from petlens.core.errors import InputError
 
 PARAMETERS = ("trans_x", "trans_y", "trans_z", "rot_x", "rot_y", "rot_z")
+LEVERS_MM = np.array([1, 1, 1, 65.0, 65.0, 65.0])  # turns each parameter into mm at the surface of the brain
 BRAIN_SEMI_AXES_MM = (60.0, 75.0, 55.0)
 
 
@@ -56,7 +57,7 @@ def displacement_mm(one: Array, other: Array, points_mm: Array) -> Array:
 def spread_mm(covariance: Array) -> Array:
     """From (..., 6, 6) covariances, the root mean square error of a point 65 mm from the centre of rotation."""
     variances = np.einsum("...ii->...i", covariance)
-    return np.sqrt(variances[..., :3].sum(-1) + variances[..., 3:].sum(-1) * 65**2 * 2 / 3)
+    return np.sqrt(variances[..., :3].sum(-1) + variances[..., 3:].sum(-1) * LEVERS_MM[3] ** 2 * 2 / 3)
 
 
 @dataclass(frozen=True, eq=False)

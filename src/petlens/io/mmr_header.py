@@ -67,14 +67,18 @@ def scanner_of(header: Header) -> Scanner:
     return replace(scanner, positions_mm=scanner.positions_mm * np.array(orientation_signs(header), np.float32))
 
 
+def _zone_s(unit: str) -> int | None:
+    zone = re.search(r"gmt([+-])(\d\d?):(\d\d)", unit)
+    return int(zone[1] + "1") * (int(zone[2]) * 3600 + int(zone[3]) * 60) if zone else None
+
+
 def _gmt_s(header: Header, event: str) -> float | None:
     """Seconds from GMT midnight of the event's date. The key itself names the zone."""
     unit, text = header.find(f"{event} time")
     clock = re.fullmatch(r"(\d\d?):(\d\d):(\d\d(?:\.\d+)?)", text)
-    zone = re.search(r"gmt([+-])(\d\d?):(\d\d)", unit)
-    if not clock or not zone:
+    offset_s = _zone_s(unit)
+    if not clock or offset_s is None:
         return None
-    offset_s = int(zone[1] + "1") * (int(zone[2]) * 3600 + int(zone[3]) * 60)
     return int(clock[1]) * 3600 + int(clock[2]) * 60 + float(clock[3]) - offset_s
 
 
@@ -96,10 +100,13 @@ def _injection_s(header: Header) -> float | None:
 
 def _local_start_s(header: Header, gmt_s: float | None) -> float | None:
     """`time_sync` counts 2.5 ms from local midnight. It is trusted only a whole time zone away from the study time."""
-    sync = header.number("time_sync")
-    if not sync or gmt_s is None:
+    if gmt_s is None:
         return None
-    return sync * 0.0025 % DAY_S if abs((sync * 0.0025 - gmt_s + 450) % 900 - 450) < 5 else None
+    sync_s = (header.number("time_sync") or 0) * 0.0025
+    if sync_s and abs((sync_s - gmt_s + 450) % 900 - 450) < 5:
+        return sync_s % DAY_S
+    zone_s = _zone_s(header.find("study time")[0])
+    return (gmt_s + zone_s) % DAY_S if zone_s else None
 
 
 def _gantry_offset_mm(header: Header) -> tuple[float, float, float]:

@@ -106,6 +106,26 @@ def read_table(path: PathLike, columns: Sequence[str]) -> Table:
     return table
 
 
+def read_numbers(path: PathLike) -> Array:
+    """A file of bare numbers in columns. Comments and title lines above the numbers are skipped."""
+    rows: list[list[str]] = []
+    lines = []
+    for number, line in content_lines(path):
+        text = line.partition("#")[0].strip()
+        by_commas = re.search(r",\s|\.\d*,", text) or not re.search(r"[\s;]", text)
+        cells = re.split(r"\s*,\s*" if by_commas else r"[\s;]+", text)
+        if not text or (not rows and not re.match(r"(?i)[-+−]?(\.?\d|nan\b|inf\b|n/a)", text)):
+            continue
+        if rows and len(cells) != len(rows[0]):
+            raise InputError(f"{path}, line {number}: {len(cells)} values, where the rows above have {len(rows[0])}")
+        rows.append(cells)
+        lines.append(number)
+    if not rows:
+        raise InputError(f"{path} holds no rows of numbers")
+    columns = {f"column {place}": list(cells) for place, cells in enumerate(zip(*rows), 1)}
+    return Table(Path(path), " ", lines, columns).numbers(*columns)
+
+
 def _inert(cell: object) -> object:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     if not isinstance(cell, str):

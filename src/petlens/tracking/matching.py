@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from petlens.core.compute import Array, kernel
-from petlens.core.poses import brain_points_mm, displacement_mm, spread_mm, to_matrices, translation
+from petlens.core.poses import LEVERS_MM, brain_points_mm, displacement_mm, spread_mm, to_matrices, translation
 from petlens.physics.moving import add_moved, read_moved
 from petlens.tracking.setting import Setting
 from petlens.tracking.template import Template
@@ -121,8 +121,8 @@ class Matcher:
         total = float(trues.sum())
         if total < max(MIN_TRUES, 5 * np.sqrt(delayeds)):
             return None
-        before, stride = np.zeros(6), 1.0
-        for _ in range(MAX_STEPS):
+        before, stride = None, 1.0
+        for attempt in range(MAX_STEPS):
             anchor = self._anchor_near(guess, total, delayeds)
             solution = anchor.solve(trues)
             if solution[0] <= 0:
@@ -131,12 +131,14 @@ class Matcher:
             if not spread_mm(covariance) < MAX_SPREAD_MM:
                 return None
             distance_mm = float(displacement_mm(to_matrices(step), np.eye(4), POINTS_MM))
-            if distance_mm <= self.reach_mm + 2 * spread_mm(covariance):
+            near_mm = self.reach_mm * (1 + 2 * spread_mm(covariance)) + spread_mm(covariance) * (attempt > 8)
+            if distance_mm <= near_mm:
                 return Match(anchor.pose @ to_matrices(step), covariance, anchor.accept(trues, delayeds, solution))
-            heading = step * (1, 1, 1, 65, 65, 65) / distance_mm
-            onward = heading @ before / (heading @ heading)  # far from the fit, steps fall short and keep their course
-            stride = min(1.6 * stride, 4.0) if onward > 0.7 else 1.0 if onward >= -0.5 else 0.6
-            before, guess = heading, anchor.pose @ to_matrices(step * min(stride, MAX_STEP_MM / distance_mm))
+            if before is not None:  # a secant: steps fall short far from the fit, and overshoot in a noisy template
+                left = (step * LEVERS_MM) @ before / (before @ before)
+                stride = float(np.clip(stride / max(1 - left, 0.5), 0.2, 4))
+            stride = min(stride, MAX_STEP_MM / distance_mm)
+            before, guess = step * LEVERS_MM, anchor.pose @ to_matrices(step * stride)
             self.finish()
         return None
 

@@ -30,7 +30,8 @@ def _changes(template: Template) -> list[Array]:
     kinds += [np.clip((depth_mm - edge) / width, 0, 1) for edge, width in ((6, 6), (12, 8), (20, 15), (35, 25))]
     mixed = [kind * place for kind in (kinds[1], kinds[5]) for place in places]
     blurs = [ndimage.gaussian_filter(image, sigma_mm / step_mm) for sigma_mm in (3, 8, 25)]
-    return [image * head * factor for factor in powers + kinds + mixed] + blurs
+    hazes = [blurs[2] * place for place in places]  # scatter, which follows the trues only roughly
+    return [image * head * factor for factor in powers + kinds + mixed] + blurs + hazes
 
 
 class Redistribution:
@@ -52,8 +53,12 @@ class Redistribution:
         return (self._basis @ (residual * self._weight)).astype(float), gram
 
 
-def false_motion(measured: list[tuple[Array, Array]]) -> Array:
-    """(periods, 6): the small motion of the head that each period's uptake imitates."""
+def false_motion(measured: list[tuple[Array, Array]], information: Array) -> Array:
+    """(periods, 6): the small motion of the head that each period's uptake imitates.
+
+    `information` is the frames' own on the six motions, summed. It is less than the tables promise, because reading
+    them blurs them, and a change of uptake pulls the fit further by as much.
+    """
     scores, grams = map(np.array, zip(*measured))
     total = grams.sum(0)
     share = grams[:, 0, 0] / total[0, 0]
@@ -67,4 +72,5 @@ def false_motion(measured: list[tuple[Array, Array]]) -> Array:
     courses, strengths, patterns = np.linalg.svd((white - share[:, None] * white.sum(0)) / root, full_matrices=False)
     noise = np.sqrt(white.shape).sum()  # the largest singular value of pure noise
     kept = np.maximum(strengths - 2 * noise**2 / np.maximum(strengths, 1e-9), 0)
-    return (courses * kept) @ patterns / root @ whitener.T @ mimicry[1:].T
+    pull = (total[1:7, 7:] - np.outer(total[1:7, 0], total[0, 7:]) / total[0, 0]) * VIEWS.step
+    return (courses * kept) @ patterns / root @ whitener.T @ np.linalg.solve(information, pull).T

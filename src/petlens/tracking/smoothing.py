@@ -10,8 +10,8 @@ import numpy as np
 from scipy import linalg
 
 from petlens.core.compute import Array, kernel
+from petlens.core.poses import LEVERS_MM
 
-UNITS = np.array([1, 1, 1, 65.0, 65.0, 65.0])  # radians to mm at the surface of the brain
 VARIANCES_MM2 = (0.002 * 2.5 ** np.arange(11)) ** 2
 UNKNOWN_MM2 = 1e5
 LEARNING_SWEEPS, AVERAGED_SWEEPS = 120, 120
@@ -120,7 +120,7 @@ def _better_shape(shape: Array, sums: Array) -> Array:
 
 def smooth(parameters: Array, covariance: Array, known: Array) -> tuple[Array, Array]:
     """Posterior means and covariances from measured ones, about the head's centre. Rows not `known` are filled in."""
-    measured = np.concatenate([covariance * np.outer(UNITS, UNITS), (parameters * UNITS)[:, None]], axis=1)
+    measured = np.concatenate([covariance * np.outer(LEVERS_MM, LEVERS_MM), (parameters * LEVERS_MM)[:, None]], axis=1)
     measured[~known] = np.vstack([UNKNOWN_MM2 * np.eye(6), measured[known, 6].mean(0)])
     random, ladder = np.random.default_rng(0), np.arange(len(VARIANCES_MM2))
     prior = 0.02 + 0.5 * 0.5 ** np.abs(ladder[:, None] - ladder)
@@ -135,4 +135,4 @@ def smooth(parameters: Array, covariance: Array, known: Array) -> tuple[Array, A
         if sweep >= LEARNING_SWEEPS:
             first += posterior[:, 6] / AVERAGED_SWEEPS
             second += (posterior[:, :6] + posterior[:, 6, :, None] * posterior[:, 6, None]) / AVERAGED_SWEEPS
-    return first / UNITS, (second - first[:, :, None] * first[:, None]) / np.outer(UNITS, UNITS)
+    return first / LEVERS_MM, (second - first[:, :, None] * first[:, None]) / np.outer(LEVERS_MM, LEVERS_MM)

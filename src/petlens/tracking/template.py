@@ -64,16 +64,16 @@ class Template:
     def fit(self, counts: Array, exposure: Array) -> None:
         """Move toward `counts` ≈ `exposure` × template. Fewer counts get fewer iterations and more smoothing."""
         lack = max(SHARP_COUNTS / float(counts.sum()), 1.0)
-        for subset in range(max(round(8 / lack**E('IP',0.4)), 2) * SUBSETS):
+        for subset in range(max(round(8 / lack**0.4), 2) * SUBSETS):
             self._update(counts, exposure, slice(3 * subset % SUBSETS, None, SUBSETS))
         self.support = self._support()
         outside = masked_blur(self._estimate, self._inside & ~self.support, 12 / self.lines.step_mm)
         self._estimate = np.where(self.support, self._estimate, outside) * self._inside
-        sigma_mm = E('SG',1.6) * (lack**0.3 - 1) ** E('SP',0.7)
+        sigma_mm = 2.0 * (lack**0.3 - 1) ** 0.7
         self.image = ndimage.gaussian_filter(self._estimate, sigma_mm / self.lines.step_mm, mode="nearest")
         model = self.project(self.image) + self._floor * self._factor
         seen, expected = _smooth_lines(counts), _smooth_lines(exposure * model)
-        damping = 0.01 * expected.max() + E('DM',2)
+        damping = 0.01 * expected.max() + 2
         change = _doubled(np.clip((seen + damping) / (expected + damping), 0.3, 3))
         self._factor *= change
         self.tables[0] = model * change
@@ -105,5 +105,3 @@ class Template:
         gx, gy, gz = (ndimage.correlate1d(self.image, taps, axis, mode="nearest") * trust for axis in range(3))
         x, y, z = self.places_mm
         return [gx, gy, gz, y * gz - z * gy, z * gx - x * gz, x * gy - y * gx]
-import os
-E=lambda k,d: float(os.environ.get(k,d))

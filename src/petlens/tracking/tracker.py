@@ -8,7 +8,7 @@ from scipy.spatial.distance import cdist
 
 from petlens.core.compute import Array, stream
 from petlens.core.errors import InputError
-from petlens.core.poses import Poses, to_matrices, translation
+from petlens.core.poses import LEVERS_MM, Poses, to_matrices, translation
 from petlens.core.scan import Scan
 from petlens.physics.binning import centre_of_counts
 from petlens.physics.moving import add_moved
@@ -16,10 +16,10 @@ from petlens.tracking.matching import MIN_TRUES, Evidence, Match, Matcher
 from petlens.tracking.redistribution import Redistribution, false_motion
 from petlens.tracking.setting import Setting
 from petlens.tracking.sinograms import Frames
-from petlens.tracking.smoothing import UNITS, smooth
+from petlens.tracking.smoothing import smooth
 from petlens.tracking.template import Template
 
-REACHES_MM = (2.0, 1.2, 0.8)  # one pass each
+REACHES_MM = np.array([2.0, 1.2, 0.8])  # one pass each
 TEMPLATE_PROMPTS = 1.2e8  # passes that only build the template read no more than this
 PERIOD_FRAMES, MAX_PERIODS = 15, 120
 MAX_MISFIT = 0.3
@@ -48,7 +48,7 @@ class Track:
         poses = self.measured
         assert poses.covariance is not None and poses.tracked is not None
         parameters, covariance = smooth(poses.parameters, poses.covariance, poses.tracked)
-        unknown = np.maximum(parameters.var(0), (UNTRACKED_MM / UNITS) ** 2)
+        unknown = np.maximum(parameters.var(0), (UNTRACKED_MM / LEVERS_MM) ** 2)
         covariance += np.where(poses.tracked[:, None], self.systematic, unknown)[:, None] * np.eye(6)
         return self.in_scanner(replace(poses, parameters=parameters, covariance=covariance))
 
@@ -135,7 +135,8 @@ class _Tracker:
                 measured.append(measure)
         if len(measured) < 3:
             return np.zeros((count, 6))
-        line = interpolate.make_interp_spline(middles, false_motion(measured), k=1)
+        information = np.linalg.inv([match.covariance for match in self.matches.values()]).sum(0)
+        line = interpolate.make_interp_spline(middles, false_motion(measured, information), k=1)
         return line(np.clip(np.arange(count), min(self.matches), max(self.matches)))
 
     def poses(self, false: Array | None = None) -> Poses:
@@ -168,9 +169,10 @@ def track(scan: Scan, frames: Frames) -> Track:
     count = len(frames.counts)
     periods = np.array_split(np.arange(count), int(np.clip(count // PERIOD_FRAMES, 1, MAX_PERIODS)))
     every = int(np.ceil(scan.prompts.sum(dtype=np.int64) / TEMPLATE_PROMPTS))
-    for reach_mm in REACHES_MM[:-1]:
+    reaches_mm = REACHES_MM * np.clip(count / 100, 0.15, 1)  # a frame that is much of its template must settle closely
+    for reach_mm in reaches_mm[:-1]:
         tracker.refine([period[: len(period) // every + 1] for period in periods], reach_mm)
-    false = tracker.finish(periods, REACHES_MM[-1])
+    false = tracker.finish(periods, reaches_mm[-1])
     poses = tracker.poses(false)
     assert poses.covariance is not None and poses.tracked is not None
     misfit, surprise = np.zeros((2, count))
@@ -178,6 +180,9 @@ def track(scan: Scan, frames: Frames) -> Track:
     tracked = poses.tracked & (misfit < MAX_MISFIT)
     if not tracked.any():
         raise InputError("the counts do not behave as those of one rigid head, so no frame could be tracked")
-    measured = replace(poses, covariance=poses.covariance * (1 + surprise / 100)[:, None, None], tracked=tracked)
-    import pickle; pickle.dump((false,misfit,surprise),open('/tmp/dbg.pk','wb'))
-    return Track(measured, (0.15 * false) ** 2 + (misfit[:, None] / UNITS) ** 2, tracker.centre_mm)
+    template_noise = 2 * frames.totals / frames.totals.sum()
+    widened = poses.covariance * (1 + template_noise + surprise / 10)[:, None, None]
+    measured = replace(poses, covariance=widened, tracked=tracked)
+    away_mm = np.linalg.norm(poses.parameters * LEVERS_MM, axis=1)
+    systematic = (0.15 * false) ** 2 + (np.hypot(misfit, 0.003 * away_mm)[:, None] / LEVERS_MM) ** 2
+    return Track(measured, systematic, tracker.centre_mm)

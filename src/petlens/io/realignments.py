@@ -1,0 +1,227 @@
+"""Other programs' realignment files. Each reader returns matrices from the reference position to the moved one, in RAS."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import nibabel as nib
+import numpy as np
+from scipy import ndimage
+from scipy.spatial.transform import Rotation
+
+from petlens.core.compute import Array
+from petlens.core.errors import InputError
+from petlens.core.poses import PARAMETERS, Poses, to_parameters, translation
+from petlens.core.volume import Grid, Volume
+from petlens.io.nifti import open_image, voxels_of, write_nifti
+from petlens.io.pose_table import check_units
+from petlens.io.tables import find_table, read_numbers, read_table
+from petlens.io.text import PathLike, existing_file, read_text
+
+LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
+ITK_BINARY = b"Transform_"
+
+
+@dataclass(frozen=True)
+class _Images:
+    """The image that the program took as its reference, and the moving one if that was on another grid."""
+
+    reference_path: PathLike | None
+    moving_path: PathLike | None
+
+    @cached_property
+    def reference(self) -> Any:
+        if self.reference_path is None:
+            raise InputError("this pose format is relative to an image's grid: give that image with --poses-image")
+        return open_image(self.reference_path)[0]
+
+    @property
+    def both(self) -> dict[str, Any]:
+        moving = self.reference if self.moving_path is None else open_image(self.moving_path)[0]
+        return {"reference": self.reference, "moving": moving}
+
+
+def _turns(axes: str, angles_rad: Array, shifts_mm: Array, source: Path) -> Array:
+    """T · R₁ R₂ R₃ for each row, the turns being about `axes` in that order."""
+    count = len(angles_rad)
+    check_units(Poses(np.arange(count), np.ones(count), np.column_stack([shifts_mm, angles_rad])), source)
+    matrices = np.tile(np.eye(4), (count, 1, 1))
+    matrices[:, :3, :3], matrices[:, :3, 3] = Rotation.from_euler(axes, angles_rad).as_matrix(), shifts_mm
+    return matrices
+
+
+def _about(matrices: Array, centre_mm: Array) -> Array:
+    return translation(centre_mm) @ matrices @ translation(-centre_mm)
+
+
+def _columns(path: Path, *widths: int) -> Array:
+    rows = read_numbers(path)
+    if rows.shape[1] not in widths:
+        raise InputError(f"{path} has {rows.shape[1]} columns where this format has {' or '.join(map(str, widths))}")
+    return rows
+
+
+def _squares(path: Path) -> Array:
+    rows = _columns(path, 4)
+    if len(rows) % 4:
+        raise InputError(f"{path} has {len(rows)} rows, which is not a whole number of 4 × 4 matrices")
+    return rows.reshape(-1, 4, 4)
+
+
+def _spm(path: Path, images: _Images) -> Array:
+    rows = _columns(path, 6)
+    return np.linalg.inv(_turns("XYZ", rows[:, 3:] * (-1, 1, -1), rows[:, :3], path))
+
+
+def _from_fsl(matrices: Array, images: _Images) -> Array:
+    from nitransforms.io.fsl import FSLLinearTransform
+
+    both = images.both
+    return np.array([FSLLinearTransform(matrix).to_ras(**both) for matrix in matrices])
+
+
+def _fsl_parameters(angles_rad: Array, shifts_mm: Array, images: _Images, path: Path) -> Array:
+    """MCFLIRT turns about the centre of intensity of its reference: by default, the middle volume of a series."""
+    image = images.reference
+    middle = (..., image.shape[3] // 2) if len(image.shape) == 4 else ...
+    data = np.nan_to_num(voxels_of(image, str(images.reference_path), middle).astype(float))
+    if np.ptp(data) == 0:
+        raise InputError(f"{images.reference_path} is blank, so the centre of rotation is unknown")
+    centre = np.array(ndimage.center_of_mass(data - data.min()))[:3]
+    if np.linalg.det(image.affine) > 0:
+        centre[0] = image.shape[0] - 1 - centre[0]
+    centre_mm = centre * nib.affines.voxel_sizes(image.affine)
+    return _from_fsl(_about(_turns("XYZ", -angles_rad, shifts_mm, path), centre_mm), images)
+
+
+def _fsl(path: Path, images: _Images) -> Array:
+    rows = _columns(path, 6, 4)
+    if rows.shape[1] == 4:
+        return _from_fsl(_squares(path), images)
+    return _fsl_parameters(rows[:, :3], rows[:, 3:], images, path)
+
+
+def _fmriprep(path: Path, images: _Images) -> Array:
+    rows = read_table(path, PARAMETERS).numbers(*PARAMETERS)
+    return _fsl_parameters(rows[:, 3:], rows[:, :3], images, path)
+
+
+def _afni(path: Path, images: _Images) -> Array:
+    from nitransforms.io.afni import AFNILinearTransform
+
+    rows, both = _columns(path, 6, 9, 12), images.both
+    if rows.shape[1] == 12:
+        matrices = np.concatenate([rows.reshape(-1, 3, 4), np.tile(np.eye(4)[3], (len(rows), 1, 1))], axis=1)
+    else:
+        roll, pitch, yaw, up, left, back = rows[:, 1:7].T if rows.shape[1] == 9 else rows.T
+        undo = _turns("YXZ", np.radians([yaw, pitch, roll]).T, np.column_stack([left, back, up]), path)
+        centre_mm = Grid(images.reference.shape[:3], LPS @ images.reference.affine).centre_mm
+        matrices = np.linalg.inv(_about(undo, centre_mm))
+    return np.array([AFNILinearTransform(matrix).to_ras(**both) for matrix in matrices])
+
+
+def _itk(path: Path, images: _Images) -> Array:
+    from nitransforms.io.itk import ITKLinearTransform, ITKLinearTransformArray
+
+    if path.suffix.lower() == ".mat":
+        return np.array([ITKLinearTransform.from_filename(path).to_ras()])
+    text = read_text(path)
+    for kind in re.findall(r"Transform: *([A-Za-z0-9]+)", text):
+        if kind not in ("AffineTransform", "MatrixOffsetTransformBase"):
+            raise InputError(f"{path} holds an ITK {kind}; save it as an AffineTransform")
+    return np.array(ITKLinearTransformArray.from_string(text).to_ras())
+
+
+def _lta(path: Path, images: _Images) -> Array:
+    from nitransforms.io.lta import FSLinearTransformArray
+
+    return np.array(FSLinearTransformArray.from_string(read_text(path)).to_ras())
+
+
+FORMATS: dict[str, Callable[[Path, _Images], Array]] = {
+    "spm": _spm,
+    "fsl": _fsl,
+    "afni": _afni,
+    "itk": _itk,
+    "niftyreg": lambda path, images: _squares(path),
+    "lta": _lta,
+    "fmriprep": _fmriprep,
+    "petprep": _fmriprep,
+}
+
+
+def _format_of(path: Path) -> str:
+    """Only where the file leaves no doubt: six bare columns or a bare matrix could be any program's."""
+    with path.open("rb") as file:
+        start = file.read(100)
+    name = path.name.lower()
+    if ITK_BINARY in start or b"Insight Transform" in start:
+        return "itk"
+    if name.endswith(".lta"):
+        return "lta"
+    if name.endswith((".par", ".fsl", ".mat")) or re.fullmatch(r"mat_\d+", name):
+        return "fsl"
+    if name.endswith((".1d", ".afni")) or b"3dvolreg matrices" in start:
+        return "afni"
+    if name.startswith("rp_"):
+        return "spm"
+    if find_table(path, PARAMETERS) and "confounds" in name:
+        return "fmriprep"
+    raise InputError(
+        f"{path} lacks the columns onset, duration and {PARAMETERS[0]} … {PARAMETERS[-1]} of a pose table; "
+        f"if another program wrote it, say which with --poses-format ({', '.join(FORMATS)})"
+    )
+
+
+def pose_files(path: Path) -> list[Path]:
+    """The file itself, or those of a folder in the order of the numbers in their names."""
+    if not path.is_dir():
+        return [existing_file(path)]
+    files = [file for file in path.iterdir() if file.is_file() and not file.name.startswith(".")]
+    if not files:
+        raise InputError(f"{path} is an empty folder")
+    return sorted(files, key=lambda file: re.sub(r"\d+", lambda digits: digits[0].zfill(12), file.name))
+
+
+def read_realignment(
+    path: PathLike, format: str | None = None, image: PathLike | None = None, moving_image: PathLike | None = None
+) -> Array:
+    """(n, 4, 4) from a file, or from a folder with a file per volume."""
+    files, images = pose_files(Path(path)), _Images(image, moving_image)
+    format = (format or _format_of(files[0])).lower()
+    if format not in FORMATS:
+        raise InputError(f"unknown pose format {format!r}: choose from {', '.join(FORMATS)}")
+    try:
+        matrices = np.concatenate([FORMATS[format](file, images) for file in files]).astype(float)
+    except InputError:
+        raise
+    except Exception as error:  # nitransforms reports bad files by assertions and index errors too
+        raise InputError(f"{path} cannot be read as {format} transforms") from error
+    turns = matrices[:, :3, :3]
+    rigid = np.isfinite(matrices).all() and np.allclose(turns @ np.swapaxes(turns, 1, 2), np.eye(3), atol=0.02)
+    if not rigid or (np.linalg.det(turns) < 0).any() or not np.allclose(matrices[:, 3], (0, 0, 0, 1), atol=1e-4):
+        raise InputError(f"{path} holds a transform that is not rigid")
+    if np.abs(to_parameters(matrices)[:, :3]).max() > 1000:
+        raise InputError(f"{path} holds a shift of over a metre")
+    return matrices
+
+
+def write_itk(path: Path, poses: Poses) -> None:
+    from nitransforms.io.itk import ITKLinearTransformArray
+
+    path.write_text(ITKLinearTransformArray.from_ras(poses.matrices).to_string(), encoding="ascii")
+
+
+def write_fsl(folder: Path, poses: Poses, reference: Volume) -> None:
+    """A MAT_ file per pose, as MCFLIRT writes them, and beside the folder the image whose grid they refer to."""
+    from nitransforms.io.fsl import FSLLinearTransform
+
+    write_nifti(folder.with_name(folder.stem + "_reference.nii.gz"), reference)
+    image = nib.Nifti1Image(reference.data, reference.affine)
+    folder.mkdir()
+    for row, matrix in enumerate(poses.matrices):
+        text = FSLLinearTransform.from_ras(matrix, moving=image, reference=image).to_string()
+        (folder / f"MAT_{row:04d}").write_text(text, encoding="ascii")
