@@ -21,6 +21,11 @@ class Cylinder:
     columns_mm: Array
     rings_mm: Array
 
+    @cached_property
+    def places(self) -> Array:
+        """Each detector's column in the low 16 bits and its ring in the high, for kernels."""
+        return self.column_of.astype(np.uint32) | self.ring_of.astype(np.uint32) << 16
+
     @property
     def radius_mm(self) -> float:
         return float(np.hypot(*self.columns_mm.T).mean())
@@ -96,6 +101,12 @@ class Scanner:
             self.positions_mm[in_column, :2].astype(float),
             self.positions_mm[in_ring, 2].astype(float),
         )
+
+    @property
+    def pair_share(self) -> float:
+        """Counts per decay per mm³, per mm of line, in a pair of perfect detectors that face each other."""
+        cylinder = self.cylinder
+        return (cylinder.column_pitch_mm * cylinder.ring_pitch_mm / cylinder.radius_mm) ** 2 / (8 * np.pi)
 
     @property
     def max_slope(self) -> float:

@@ -8,6 +8,7 @@ import numpy as np
 from petlens.core.compute import Array, kernel
 from petlens.core.scan import Events, Scan
 from petlens.core.scanner import Scanner
+from petlens.physics.lines import LineGrid
 
 OFF_LATTICE = 0.0137  # keeps bin edges away from the exact values that evenly spaced crystals give
 
@@ -25,6 +26,13 @@ class Bundles:
     slopes: Array
     starts: Array
     heights_mm: Array
+
+    @classmethod
+    def of(cls, lines: LineGrid) -> "Bundles":
+        """A regular grid's lines, about the grid's own centre."""
+        views, slopes, _, heights = lines.shape
+        offsets_mm, heights_mm = np.tile(lines.offsets_mm, (views, 1)), np.tile(lines.heights_mm, slopes)
+        return cls(lines.angles_rad, offsets_mm, lines.slopes, np.arange(slopes + 1) * heights, heights_mm)
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -109,8 +117,7 @@ class Binning:
         cylinder = self.scanner.cylinder
         rows = np.full((len(cylinder.columns_mm),) * 2, -2, np.int16 if self._row.max() < 1 << 14 else np.int32)
         rows[self._first, self._second], rows[self._second, self._first] = 2 * self._row, 2 * self._row + 1
-        places = np.column_stack([cylinder.column_of, cylinder.ring_of]).view("<u4").ravel()
-        return places, rows, np.stack([self._planes, self._planes.T]).astype(np.int16)
+        return cylinder.places, rows, np.stack([self._planes, self._planes.T]).astype(np.int16)
 
     def bins_of(self, events: Events) -> Array:
         """Each event's index in the flattened sinogram, or `size` if it falls outside."""

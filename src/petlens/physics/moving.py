@@ -1,8 +1,10 @@
 """Tables over lines, read at rigidly moved lines, and the transpose of that."""
 
+from dataclasses import replace
+
 import numpy as np
 
-from petlens.core.compute import Array, kernel
+from petlens.core.compute import Array, each, kernel, shares
 from petlens.core.poses import translation
 from petlens.physics.binning import Bundles
 from petlens.physics.lines import LineGrid
@@ -16,6 +18,21 @@ def read_moved(lines: LineGrid, tables: Array, bundles: Bundles, matrix: Array) 
     values = np.zeros((len(tables), *bundles.shape), np.float32)
     _carry(tables, values, *_geometry(lines, bundles, matrix), False)
     return values
+
+
+def regrid(lines: LineGrid, table: Array, target: LineGrid, matrices: Array, weights: Array) -> Array:
+    """The weighted sum of a table, read on another grid through each of several matrices into the table's frame."""
+    bundles, total = Bundles.of(target), np.zeros((target.shape[0], target.shape[2], target.shape[1] * target.shape[3]), "f4")
+
+    def add(part: tuple[int, int]) -> None:
+        for first in range(*part, 4):  # a few views at a time stay in the cache
+            views = slice(first, min(first + 4, part[1]))
+            some = replace(bundles, angles_rad=bundles.angles_rad[views], offsets_mm=bundles.offsets_mm[views])
+            for matrix, weight in zip(matrices @ translation(target.centre_mm), weights):
+                total[views] += np.float32(weight) * read_moved(lines, table[None], some, matrix)[0]
+
+    each(add, shares(len(total)))
+    return np.ascontiguousarray(total.reshape(*total.shape[:2], target.shape[1], -1).swapaxes(1, 2))
 
 
 def add_moved(lines: LineGrid, tables: Array, bundles: Bundles, matrix: Array, values: Array) -> None:

@@ -1,0 +1,1 @@
+"""An image against the data it claims to come from."""

@@ -1,0 +1,1 @@
+"""Images from events, each moved by its own pose."""

@@ -1,0 +1,79 @@
+"""List-mode ordered-subsets expectation maximisation. Events are read afresh for every pass, so memory stays flat."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from petlens.core.compute import Array, each, progress, shares
+from petlens.core.volume import Volume
+from petlens.imaging.resampling import smooth
+from petlens.physics.joseph import Projector
+from petlens.reconstruction.model import Model
+
+SUBSETS = 21
+SUBSET_PROMPTS = 150_000  # with fewer, voxels that a subset misses would be zeroed for good
+BATCH_EVENTS = 1 << 18
+
+
+class Likelihood:
+    """The events of some blocks, on one image grid."""
+
+    def __init__(self, model: Model, sensitivity: Volume, psf_mm: float = 0.0) -> None:
+        self.model, self.psf_mm = model, psf_mm
+        scanner, grid = model.scan.scanner, sensitivity.grid
+        self.projector = Projector(grid, scanner.tof_sigma_mm, rounded=True)
+        self._affine = grid.affine
+        self.sensitivity = self.blur(sensitivity.data) * (sensitivity.data > 0)
+        spacing_mm = max(scanner.cylinder.column_pitch_mm, scanner.cylinder.ring_pitch_mm) / 2
+        self._dither_mm = spacing_mm if grid.voxel_mm[0] < 0.9 * spacing_mm else 0.0
+
+    def blur(self, image: Array) -> Array:
+        return smooth(Volume(image, self._affine), self.psf_mm).data if self.psf_mm else image
+
+    def ratios(self, image: Array, blocks: Array) -> Array:
+        """The back-projection of 1 / expectation along every event. Less the sensitivity, it is the gradient."""
+        model, projector = self.model, self.projector
+        padded = projector.padded(self.blur(image))
+
+        def work(part: tuple[int, int]) -> Array:
+            sums = projector.padded()
+            for batch in model.scan.batches(blocks[slice(*part)], BATCH_EVENTS):
+                terms = model.terms(model.scan.read(batch), self._dither_mm)
+                rays = projector.rays(terms.starts_mm, terms.ends_mm, terms.tof_mm)
+                projector.add_ratios(rays, padded, model.background(terms[rays.order]), sums)
+            return sums
+
+        return self.blur(projector.cropped(sum(each(work, shares(len(blocks))), np.float32(0))))
+
+
+def _subsets(prompts: Array, blocks: Array) -> list[Array]:
+    """Short runs of blocks, dealt out in turn, so that every subset sees every pose."""
+    count = int(np.clip(prompts[blocks].sum(dtype=np.int64) // SUBSET_PROMPTS, 1, min(SUBSETS, len(blocks))))
+    turn = np.arange(len(blocks)) // int(np.clip(len(blocks) // (count * 100), 1, 8)) % count
+    return [blocks[turn == subset] for subset in range(count)]
+
+
+def osem(
+    likelihood: Likelihood, blocks: Array, updates: int, start: Array | None = None, label: str | None = None
+) -> Array:
+    """About `updates` steps, in whole passes over the events, whatever their number.
+
+    The result is the mean of the last pass's steps: the last step alone would carry the noise of its one subset.
+    """
+    exposures: Callable[[Array], Array] = likelihood.model.exposures_s
+    seen, total_s = likelihood.sensitivity > 0, exposures(blocks).sum()
+    inverse = np.where(seen, 1 / np.maximum(likelihood.sensitivity, np.float32(1e-30)), np.float32(0))
+    level = likelihood.model.scan.prompts[blocks].sum(dtype=np.int64) / likelihood.sensitivity.sum(dtype=float) / 2
+    image = (seen * (level if start is None else np.maximum(start, 0.01 * level))).astype(np.float32)
+    subsets = _subsets(likelihood.model.scan.prompts, blocks)
+    steps = max(round(updates / len(subsets)), 1) * len(subsets)
+    mean = np.zeros_like(image)
+    for step in progress(range(steps), steps, label):
+        subset = subsets[step % len(subsets)]
+        share = np.float32(exposures(subset).sum() / total_s)
+        image *= np.maximum(likelihood.ratios(image, subset) * inverse / share, np.float32(0.05))
+        image[image < 1e-9 * level] = 1e-9 * level  # far above the subnormal numbers, which are slow
+        image *= seen
+        if step >= steps - len(subsets):
+            mean += share * image
+    return mean

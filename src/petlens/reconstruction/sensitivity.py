@@ -1,0 +1,77 @@
+"""The counts that a unit of activity in each voxel would give, averaged over the poses of a window."""
+
+import warnings
+
+import numpy as np
+from scipy import ndimage
+from scipy.cluster.vq import kmeans2
+
+from petlens.core.compute import Array
+from petlens.core.poses import LEVERS_MM, to_matrices
+from petlens.core.volume import Grid, Volume
+from petlens.imaging.resampling import resample
+from petlens.physics.attenuation import transmission
+from petlens.physics.joseph import field_of_view
+from petlens.physics.lines import LineGrid, obliquity
+from petlens.physics.moving import regrid
+from petlens.physics.pairs import efficiency_table, scanner_lines
+from petlens.reconstruction.model import Model
+
+VIEWS = 84
+FINEST_MM, COARSEST_MM = 2.0, 5.0
+POSE_TOLERANCE_MM, MOST_POSES = 0.5, 32
+
+
+def typical_poses(model: Model, blocks: Array) -> tuple[Array, Array]:
+    """A few matrices that stand for all poses in the blocks, and the exposure in s that each stands for."""
+    running_s = np.cumsum(model.exposures_s(blocks))
+    when = blocks[np.searchsorted(running_s, (np.arange(2000) + 0.5) / 2000 * running_s[-1])]
+    poses_mm = model.poses.at(model.scan.times_s(when)) * LEVERS_MM
+    centres_mm, nearest = poses_mm.mean(0, keepdims=True), np.zeros(len(poses_mm), int)
+    while len(centres_mm) < MOST_POSES:
+        apart = ((poses_mm - centres_mm[nearest]) ** 2).sum(1)
+        if apart.mean() < POSE_TOLERANCE_MM**2:
+            break
+        with warnings.catch_warnings(action="ignore"):  # of an empty cluster, which gets no weight
+            centres_mm, nearest = kmeans2(poses_mm, np.vstack([centres_mm, poses_mm[apart.argmax()]]), minit="matrix")
+    weights = np.bincount(nearest, minlength=len(centres_mm)) / len(nearest) * running_s[-1]
+    return to_matrices(centres_mm[weights > 0] / LEVERS_MM), weights[weights > 0]
+
+
+def exposure(model: Model, blocks: Array, grid: Grid) -> tuple[LineGrid, Array]:
+    """In the head's frame, the `Terms.gain` of all pairs in each cell of lines, summed over the blocks' time.
+
+    `grid` has cubic voxels along the RAS axes.
+    """
+    scanner, (matrices, weights) = model.scan.scanner, typical_poses(model, blocks)
+    step_mm = float(np.clip(grid.voxel_mm[0], FINEST_MM, COARSEST_MM))
+    size_mm = grid.voxel_mm * grid.shape
+    radius_mm = size_mm[:2].max() / 2 + 2 * step_mm
+    centres_mm = matrices[:, :3, :3] @ grid.centre_mm + matrices[:, :3, 3]
+    tilt = model.max_slope - scanner.max_slope
+    fixed = scanner_lines(scanner, np.hypot(*centres_mm.T[:2]).max() + radius_mm + tilt * size_mm[2] / 2, step_mm, VIEWS)
+    table = efficiency_table(scanner, model.efficiency, fixed)
+    for axis in (2, 3):  # undo the blur of two interpolations, which would leave rings where the gaps are
+        table = ndimage.correlate1d(table, np.array([-1, 8, -1]) / 6, axis, mode="nearest")
+    if model.hardware is not None:
+        passed = regrid(model.hardware.lines, model.hardware.table - 1, fixed, np.eye(4)[None], np.ones(1))
+        table *= passed + 1
+    low_mm, high_mm = scanner.cylinder.axial_range_mm
+    beyond_mm = min(radius_mm * model.max_slope, max(high_mm - low_mm - size_mm[2], 0) + np.abs(centres_mm - grid.centre_mm).max() + 6)
+    spare = [2 * int(np.ceil(extra_mm / step_mm)) for extra_mm in (2 * step_mm, beyond_mm)]
+    cells = np.round(size_mm / step_mm).astype(int)
+    shape = (VIEWS, fixed.shape[1] - 2 + 2 * round(tilt / fixed.slope_step), cells[:2].max() + spare[0], cells[2] + spare[1])
+    lines = LineGrid(shape, fixed.slope_step, step_mm, grid.centre_mm)
+    table = regrid(fixed, table, lines, matrices, weights * scanner.pair_share)
+    table *= obliquity(lines.slopes).astype(np.float32)[:, None, None]
+    return lines, table
+
+
+def sensitivity(model: Model, blocks: Array, grid: Grid) -> Volume:
+    """Zero where the image is not reconstructed: outside `field_of_view`, and where the scanner hardly sees."""
+    lines, table = exposure(model, blocks, grid)
+    if model.mumap is not None:
+        table *= transmission(lines, model.mumap)
+    image = resample(lines.backproject(table), grid).data * np.float32(1000 * grid.voxel_ml / lines.step_mm**3)
+    image *= field_of_view(grid)
+    return Volume(np.where(image > 0.02 * np.percentile(image, 90), image, np.float32(0)), grid.affine)
