@@ -7,17 +7,19 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
+from importlib.util import find_spec
 from typing import Any, TypeVar
 
 from numpy.typing import NDArray
 
-from petlens.core.errors import check_range
+from petlens.core.errors import InputError, check_range
 
 Array = NDArray[Any]
 Item = TypeVar("Item")
 Value = TypeVar("Value")
 
 _threads = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+_device = "cpu"
 _worker = threading.local()
 _bar = threading.Lock()
 
@@ -34,6 +36,25 @@ def set_threads(count: int) -> None:
     global _threads
     check_range("--threads", count, 1, 1024)
     _threads = count
+
+
+def set_device(name: str) -> None:
+    """Run the projector, the tracker and the Fisher pass on `cpu` or on `cuda` from now on."""
+    global _device
+    if name not in ("cpu", "cuda"):
+        raise InputError(f"unknown device {name!r}: choose cpu or cuda")
+    if name == "cuda":
+        if find_spec("numba_cuda") is None:
+            raise InputError("--device cuda needs an extra: pip install 'petlens[cuda]'")
+        from numba import cuda
+
+        if not cuda.is_available():
+            raise InputError("--device cuda was asked for, but no CUDA GPU and driver were found")
+    _device = name
+
+
+def on_gpu() -> bool:
+    return _device == "cuda"
 
 
 def threads() -> int:

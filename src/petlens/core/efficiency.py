@@ -8,8 +8,22 @@ from petlens.core.compute import Array
 
 
 @dataclass(frozen=True, eq=False)
+class Modules:
+    """A factor for each pair: values[groups[m₁, m₂], e₁, e₂], with m₁ ≥ m₂. `module` and `element` are (column, ring)."""
+
+    module: Array
+    element: Array
+    groups: Array
+    values: Array
+
+
+_NO_PLACES = np.zeros((0, 0), np.uint32)
+NO_MODULES = Modules(_NO_PLACES, _NO_PLACES, np.zeros((0, 0), np.int32), np.zeros((0, 0, 0), np.float32))
+
+
+@dataclass(frozen=True, eq=False)
 class Efficiency:
-    """crystals[c₁, r₁] · crystals[c₂, r₂] · rings[kind % 2, r₁, r₂] · profiles[kind // 2, r₁ + r₂].
+    """crystals[c₁, r₁] · crystals[c₂, r₂] · rings[kind % 2, r₁, r₂] · profiles[kind // 2, r₁ + r₂] · modules.
 
     Here kind = kinds[c₁, c₂], and columns and rings are those of the scanner's `Cylinder`. A `measured` efficiency
     already holds the fall with a line's obliquity; otherwise the models apply that.
@@ -19,6 +33,7 @@ class Efficiency:
     rings: Array
     profiles: Array
     kinds: Array
+    modules: Modules = NO_MODULES
     measured: bool = False
 
     @classmethod
@@ -28,8 +43,9 @@ class Efficiency:
         return cls(crystals, *ones, np.zeros((columns, columns), np.uint16))
 
     @property
-    def tables(self) -> tuple[Array, Array, Array, Array]:
-        return self.crystals, self.rings, self.profiles, self.kinds
+    def tables(self) -> tuple[Array, Array, Array, Array, tuple[Array, ...]]:
+        modules = self.modules.module, self.modules.element, self.modules.groups, self.modules.values
+        return self.crystals, self.rings, self.profiles, self.kinds, modules
 
     def scaled(self, crystals: Array) -> "Efficiency":
         return replace(self, crystals=(self.crystals * crystals).astype(np.float32))

@@ -1,5 +1,6 @@
 """Rigid poses: x(t) = Rz(rot_z) Ry(rot_y) Rx(rot_x) x + trans, in RAS mm about the isocentre."""
 
+import warnings
 from dataclasses import dataclass
 
 import numpy as np
@@ -58,6 +59,22 @@ def spread_mm(covariance: Array) -> Array:
     """From (..., 6, 6) covariances, the root mean square error of a point 65 mm from the centre of rotation."""
     variances = np.einsum("...ii->...i", covariance)
     return np.sqrt(variances[..., :3].sum(-1) + variances[..., 3:].sum(-1) * LEVERS_MM[3] ** 2 * 2 / 3)
+
+
+def clustered(parameters: Array, tolerance_mm: float = 0.5, most: int = 32) -> tuple[Array, Array]:
+    """A few matrices that stand for many poses, to a root mean square error, and the share that each stands for."""
+    from scipy.cluster.vq import kmeans2
+
+    poses_mm = parameters * LEVERS_MM
+    centres_mm, nearest = poses_mm.mean(0, keepdims=True), np.zeros(len(poses_mm), int)
+    while len(centres_mm) < most:
+        apart = ((poses_mm - centres_mm[nearest]) ** 2).sum(1)
+        if apart.mean() < tolerance_mm**2:
+            break
+        with warnings.catch_warnings(action="ignore"):  # of an empty cluster, which is dropped below
+            centres_mm, nearest = kmeans2(poses_mm, np.vstack([centres_mm, poses_mm[apart.argmax()]]), minit="matrix")
+    shares = np.bincount(nearest, minlength=len(centres_mm)) / len(nearest)
+    return to_matrices(centres_mm[shares > 0] / LEVERS_MM), shares[shares > 0]
 
 
 @dataclass(frozen=True, eq=False)

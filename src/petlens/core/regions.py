@@ -1,5 +1,6 @@
 """Named regions of a label image."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
@@ -52,16 +53,18 @@ class Regions:
         return [self.known_names.get(int(index), f"region {index}") for index in self.indices]
 
     @property
+    def distinct_names(self) -> list[str]:
+        """For column headings: a name that two regions share is followed by the index."""
+        counts = Counter([*self.names, "frame_start", "frame_end"])
+        return [f"{name} {index}" if counts[name] > 1 else name for index, name in zip(self.indices, self.names)]
+
+    @property
     def volumes_ml(self) -> Array:
         return np.array([len(voxels) for voxels in self.voxels]) * self.labels.grid.voxel_ml
 
     @property
     def centroids_mm(self) -> Array:
         return self.labels.grid.to_mm(np.array([voxels.mean(0) for voxels in self.voxels]))
-
-    def means(self, data: Array) -> Array:
-        """The mean in each region of an array on the labels' grid."""
-        return np.array([data[tuple(voxels.T)].mean(dtype=float) for voxels in self.voxels])
 
     def paint(self, values: Array) -> Volume:
         """An image with one value per region, and 0 outside."""

@@ -9,6 +9,7 @@ import numpy as np
 
 from petlens.core import limits
 from petlens.core.compute import Array
+from petlens.core.efficiency import Efficiency
 from petlens.core.errors import InputError
 from petlens.core.scanner import Scanner
 
@@ -46,7 +47,8 @@ class Acquisition:
     start_gmt_s: float | None = None  # time of day
     start_local_s: float | None = None
     gantry_offset_mm: tuple[float, float, float] = (0.0, 0.0, 0.0)  # an MR point plus this is its PET position
-    bed_mm: float = 0.0
+    bed_mm: float = 0.0  # a DICOM position along the body, less this, is the position about the isocentre
+    orientation: str | None = None
 
 
 @dataclass(eq=False)
@@ -67,6 +69,10 @@ class Scan(ABC):
     @abstractmethod
     def read(self, blocks: Array, delayed: bool = False) -> Events:
         """The prompts, or the delayeds, of the given blocks in rising order. Safe to call from several threads."""
+
+    def efficiency(self) -> Efficiency | None:
+        """The detection efficiencies, where the file itself holds them."""
+        return None
 
     def times_s(self, blocks: Array) -> Array:
         return (self.start_ms[blocks] + self.block_ms / 2) / 1000

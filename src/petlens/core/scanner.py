@@ -10,6 +10,7 @@ from petlens.core.errors import InputError
 
 FWHM_PER_SIGMA = 2.354820045
 TOF_MM_PER_PS = 0.149896229  # half the speed of light
+ORIENTATIONS = {"HFS": (1, 1, 1), "HFP": (-1, -1, 1), "FFS": (-1, 1, -1), "FFP": (1, -1, -1)}  # signs of RAS against HFS
 
 
 @dataclass(frozen=True, eq=False)

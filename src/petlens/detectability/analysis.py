@@ -24,7 +24,20 @@ MAP_VOXEL_MM = 4.0
 
 @dataclass(frozen=True)
 class Plan:
-    """The scan, and what is asked of it. `events` counts prompts."""
+    """The scan, and what is asked of it.
+
+    Attributes:
+        events: the expected number of prompts.
+        scatter_fraction: of the prompts that are not random.
+        randoms_fraction: of the prompts.
+        risk: the smooth risk at which a contrast counts as hidden.
+        power: the chance of finding a contrast that counts as detectable.
+        false_positives: the rate of false alarms that goes with `power`.
+        contrast: the change that `events_needed` and the error rates are for; negative for a decrease.
+        subregion_ml: the volume of each subregion, and of the ball in the map.
+        beta: the power of the volume in the norm of `information_beta`.
+        directions: how many directions the information is summed over.
+    """
 
     events: float
     scatter_fraction: float = 0.3
@@ -96,14 +109,15 @@ class Analysis:
         count = self.patterns.regions
         return self.sums.fisher[:count, :count] * self.plan.events / self._unit**2
 
-    def _by_parent(self, values: Array | list[float]) -> Array:
+    def by_parent(self, values: Array | list[float]) -> Array:
         result = np.full(self.patterns.regions, np.nan)
         result[self.parents] = values
         return result
 
-    def hidden_contrast(self, events: float) -> Array:
-        subregions = self.spectra[self.patterns.regions :]
-        return self._by_parent([spectrum.contrast(self.plan.hidden, events) for spectrum in subregions])
+    def hidden_contrast(self, events: Array) -> Array:
+        """Of each region's subregion, at that region's own number of prompts."""
+        pairs = zip(self.spectra[self.patterns.regions :], events[self.parents])
+        return self.by_parent([spectrum.contrast(self.plan.hidden, count) for spectrum, count in pairs])
 
     def kept_with_others_unknown(self) -> Array:
         """For each pattern, the share of its information left when all other regions' uptakes are fitted too.
@@ -131,13 +145,13 @@ class Analysis:
                 "volume_ml": regions.volumes_ml,
                 "uptake": self.uptakes,
                 "information": total[:count],
-                "sub_information": self._by_parent(total[count:]),
+                "sub_information": self.by_parent(total[count:]),
             }
         )
         work = progress(zip(self.spectra[count:], kept[count:]), len(self.parents), "Contrasts")
         rates = np.array([_rates(spectrum, plan, share) for spectrum, share in work]).reshape(-1, len(RATES))
         for name, column in zip(RATES, rates.T):
-            table[name] = self._by_parent(column)
+            table[name] = self.by_parent(column)
         table["region_hidden_contrast"] = [each.contrast(plan.hidden, plan.events) for each in self.spectra[:count]]
         table["information_others_unknown"] = (total * kept)[:count]
         table["information_beta"] = np.diag(self.fisher) / regions.volumes_ml**plan.beta
@@ -174,13 +188,15 @@ class Analysis:
         data[shown] = np.sqrt(self.plan.hidden.information / total[shown])
         return labels.holding(data)
 
-    def weakest_changes(self, wanted: Array, count: int, beta: float | None = None) -> tuple[Array, Array]:
+    def weakest_changes(self, wanted: Array, count: int) -> tuple[Array, Array]:
         """The least distinguishable changes among the `wanted` regions: their information, and (regions, count) of δu/u.
 
-        They are the lowest generalised eigenvectors, of unit norm Σ (δu/u)², or Σ V^β δu² if `beta` is given.
+        They are the lowest generalised eigenvectors, of unit norm Σ (δu/u)².
         """
         used = np.flatnonzero(wanted & (self.uptakes > 0))
-        norm = self.uptakes[used] ** -2 if beta is None else self.head.regions.volumes_ml[used] ** beta
+        if len(used) == 0:
+            return np.empty(0), np.empty((len(wanted), 0))
+        norm = self.uptakes[used] ** -2.0
         matrix = self.fisher[np.ix_(used, used)] / np.sqrt(np.outer(norm, norm))
         values, vectors = (part[..., :count] for part in linalg.eigh(matrix))
         changes = np.zeros((len(wanted), len(values)))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from petlens.core.compute import Array, stream
+from petlens.core.poses import move
 from petlens.core.volume import Grid
 from petlens.detectability import sums
 from petlens.detectability.counts import CountModel, Direction
@@ -16,13 +17,17 @@ DIRECTIONS_PER_TASK = 4
 
 @dataclass(frozen=True, eq=False)
 class Patterns:
-    """Shapes on one grid, each with a mean of 1 over its voxels. The first `regions` are whole regions."""
+    """Shapes on one grid, each with a mean of 1 over its voxels. The first `regions` are whole regions.
+
+    With `poses`, matrices and the share of the time spent at each, every shape is smeared over them.
+    """
 
     grid: Grid
     voxels: list[Array]
     shapes: list[Array]
     uptakes: Array
     regions: int
+    poses: tuple[Array, Array] | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,10 +53,17 @@ def _ball_cloud(volume_ml: float) -> tuple[Grid, Array]:
     return grid, cloud(grid, np.argwhere(shares), shares[shares > 0], 1.0)
 
 
+def _smeared(points: Array, matrices: Array, shares: Array) -> Array:
+    moved = [np.vstack([move(matrix, points[:3].T).T, share * points[3]]) for matrix, share in zip(matrices, shares)]
+    return np.ascontiguousarray(np.hstack(moved), np.float32)
+
+
 class _Pass:
     def __init__(self, model: CountModel, patterns: Patterns, points_mm: Array, ball_ml: float) -> None:
         self.model, self.patterns = model, patterns
         self.clouds = [cloud(patterns.grid, *pair, model.pixel_mm) for pair in zip(patterns.voxels, patterns.shapes)]
+        if patterns.poses is not None:
+            self.clouds = [_smeared(points, *patterns.poses) for points in self.clouds]
         self.taps = model.taps(patterns.grid)
         self.points_mm = np.ascontiguousarray(points_mm.T, np.float32)
         grid, points = _ball_cloud(ball_ml)

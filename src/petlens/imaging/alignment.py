@@ -26,7 +26,8 @@ class Alignment:
     fit: float
 
 
-def _bright(pet: Volume, share: float) -> Array:
+def bright(pet: Volume, share: float) -> Array:
+    """The voxels above a share of the level that half of the activity exceeds."""
     ranked = np.sort(pet.data, axis=None)
     return pet.data > share * ranked[np.searchsorted(np.cumsum(ranked), 0.5 * ranked.sum())]
 
@@ -39,7 +40,7 @@ def _alignment(to_image: Array, pet: Volume, fit: float) -> Alignment:
 def covered(pet: Volume, mumap: Volume, to_map: Array) -> float:
     """The share of the clear activity that lies in the map's tissue."""
     soft = smooth(pet, 6)
-    bright = _bright(soft, 0.5)
+    bright = bright(soft, 0.5)
     inside = sample(mumap, move(to_map, pet.grid.to_mm(np.argwhere(bright)))) > 0.02
     return float(np.average(inside, weights=soft.data[bright]))
 
@@ -57,7 +58,7 @@ def align_mumap(uncorrected: Volume, mumap: Volume, starts: list[Array]) -> Alig
     shares = [covered(uncorrected, mumap, np.linalg.inv(start)) for start in starts]
     start = starts[int(np.argmax(shares))]
     check_covered(max(shares) if max(shares) < 0.5 else 1.0)
-    mask = ndimage.binary_fill_holes(_bright(smooth(uncorrected, 8), 0.15))
+    mask = ndimage.binary_fill_holes(bright(smooth(uncorrected, 8), 0.15))
     mask = ndimage.distance_transform_edt(~mask, sampling=uncorrected.grid.voxel_mm) < 12
     seen = (uncorrected.data > 0).any(axis=(0, 1))
     mask &= ndimage.binary_erosion(seen, iterations=int(20 / uncorrected.grid.voxel_mm[2]))
@@ -88,7 +89,7 @@ def align_labels(pet: Volume, regions: Regions) -> Alignment | None:
     classes = classes.holding(classes.data.astype(np.int64))
     near = ndimage.distance_transform_edt(classes.data == 0, sampling=2.0) <= 8
     soft = smooth(pet, 5)
-    brain = ndimage.binary_fill_holes(_bright(smooth(pet, 8), 0.5))
+    brain = ndimage.binary_fill_holes(bright(smooth(pet, 8), 0.5))
     mask = ndimage.distance_transform_edt(~brain, sampling=pet.grid.voxel_mm) <= 10
     outline = classes.holding((classes.data > 0).astype(np.float32))
     centred = translation(outline.centroid_mm() - pet.holding(brain).centroid_mm())

@@ -4,6 +4,7 @@ import numpy as np
 from scipy import ndimage
 
 from petlens.core.compute import Array
+from petlens.core.regions import Regions
 from petlens.core.scanner import FWHM_PER_SIGMA
 from petlens.core.volume import Grid, Volume
 
@@ -42,3 +43,15 @@ def sample(volume: Volume, points_mm: Array) -> Array:
     """Linear interpolation at (n, 3) points; zero outside the image."""
     indices = volume.grid.to_indices(points_mm).T
     return ndimage.map_coordinates(volume.data, indices, np.float32, order=1, mode="grid-constant")
+
+
+def region_means(volume: Volume, regions: Regions) -> Array:
+    """The image's mean over each region's own voxels; NaN for a region that is mostly outside the image."""
+    means = np.full(len(regions), np.nan)
+    for region, voxels in enumerate(regions.voxels):
+        points_mm = regions.labels.grid.to_mm(voxels)
+        indices = volume.grid.to_indices(points_mm)
+        inside = ((indices >= 0) & (indices <= np.array(volume.grid.shape) - 1)).all(1)
+        if inside.mean() > 0.5:
+            means[region] = sample(volume, points_mm[inside]).mean(dtype=float)
+    return means

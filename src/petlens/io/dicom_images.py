@@ -54,7 +54,7 @@ def group_series(path: Path) -> list[list[Path]]:
     groups, voxels = defaultdict(list), 0
     for file in dicom_files(path):
         with reading(file):
-            dataset = pydicom.dcmread(file, stop_before_pixels=True, defer_size=1024)
+            dataset = pydicom.dcmread(file, specific_tags=["Rows", "Columns", "NumberOfFrames", "SeriesInstanceUID"])
             if "Rows" in dataset:
                 groups[dataset.get("SeriesInstanceUID")].append(file)
                 voxels += dataset.Rows * dataset.Columns * int(dataset.get("NumberOfFrames") or 1)

@@ -8,13 +8,12 @@ import numpy as np
 
 from petlens.core.errors import InputError
 from petlens.core.scan import Acquisition
-from petlens.core.scanner import Scanner
+from petlens.core.scanner import ORIENTATIONS, Scanner
 from petlens.io import petlink
 from petlens.io.interfile import Header
 from petlens.io.scanner_file import read_scanner
 
 DAY_S = 86400
-ORIENTATIONS = {"HFS": (1, 1, 1), "HFP": (-1, -1, 1), "FFS": (-1, 1, -1), "FFP": (1, -1, -1)}  # signs against HFS
 LAYOUT = {
     "LM event and tag words format": 32,
     "axial compression": 1,
@@ -138,4 +137,5 @@ def acquisition_of(header: Header) -> Acquisition:
         start_local_s=_local_start_s(header, gmt_s),
         gantry_offset_mm=_gantry_offset_mm(header),
         bed_mm=header.number("start horizontal bed position") or 0.0,
+        orientation=header.text("patient orientation").upper(),
     )

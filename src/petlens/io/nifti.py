@@ -22,10 +22,16 @@ def open_image(path: PathLike) -> tuple[Any, Grid]:
     try:
         with nib.imageglobals.LoggingOutputSuppressor():
             image = nib.load(path)
-        is_nifti = isinstance(image, nib.Nifti1Pair)
-        unit = image.header.get_xyzt_units()[0] if is_nifti else "mm"
+        return image, grid_of(image, path)
+    except InputError:
+        raise
     except Exception as error:  # nibabel has no single error for a damaged file
         raise InputError(f"{path} is not a readable NIfTI or FreeSurfer image") from error
+
+
+def grid_of(image: Any, path: object) -> Grid:
+    is_nifti = isinstance(image, nib.Nifti1Pair)
+    unit = image.header.get_xyzt_units()[0] if is_nifti else "mm"
     placed = image.header["sform_code"] or image.header["qform_code"] if is_nifti else isinstance(image, nib.MGHImage)
     if not placed:
         raise InputError(f"{path} does not record its orientation, so left and right are unknown")
@@ -35,10 +41,10 @@ def open_image(path: PathLike) -> tuple[Any, Grid]:
     affine[:3] *= MM_PER_UNIT.get(unit, 1.0)
     grid = Grid(tuple(int(size) for size in image.shape[:3]), affine)
     check_grid(grid, path)
-    return image, grid
+    return grid
 
 
-def check_grid(grid: Grid, path: Path) -> None:
+def check_grid(grid: Grid, path: object) -> None:
     if math.prod(grid.shape) > limits.IMAGE_VOXELS:
         raise InputError(f"{path} has {math.prod(grid.shape):,} voxels; the limit is {limits.IMAGE_VOXELS:,}")
     if not np.isfinite(grid.affine).all() or grid.voxel_ml < 1e-7:
@@ -47,7 +53,7 @@ def check_grid(grid: Grid, path: Path) -> None:
         raise InputError(f"{path} spans more than {limits.IMAGE_EXTENT_MM:g} mm: check its voxel size")
 
 
-def voxels_of(image: Any, path: PathLike, key: Any = Ellipsis) -> Array:
+def voxels_of(image: Any, path: object, key: Any = Ellipsis) -> Array:
     try:
         data = np.array(image.dataobj[key])
     except Exception as error:
@@ -59,7 +65,11 @@ def voxels_of(image: Any, path: PathLike, key: Any = Ellipsis) -> Array:
 
 def read_nifti(path: PathLike) -> Volume:
     """One volume, in the type that the file stores."""
-    image, grid = open_image(path)
+    return volume_of(open_image(path)[0], path)
+
+
+def volume_of(image: Any, path: object) -> Volume:
+    grid = grid_of(image, path)
     if (count := math.prod(image.shape[3:])) != 1:
         raise InputError(f"{path} holds {count} volumes where one is needed")
     return Volume(np.ascontiguousarray(voxels_of(image, path).reshape(grid.shape)), grid.affine)

@@ -1,19 +1,78 @@
-"""From whichever file a user has to the scan in it."""
+"""From whichever file or folder a user has to the scan, norm and attenuation map in it."""
+
+from dataclasses import dataclass
+from pathlib import Path
 
 from petlens.core.errors import InputError
 from petlens.core.scan import Scan
-from petlens.io.interfile import Header, header_of, is_interfile
-from petlens.io.mmr import Payload, read_mmr
-from petlens.io.mmr_header import check_list_mode
+from petlens.io import mmr_header
+from petlens.io.exports import find_export, open_header, payload_of
+from petlens.io.mmr import read_mmr
+from petlens.io.mmr_norm import Norm, read_norm_payload
+from petlens.io.petsird import is_petsird, read_petsird
 from petlens.io.text import PathLike, existing_file
 
+MOST_FILES = 100_000
+MUMAP_SUFFIXES = (".nii", ".nii.gz", ".mgz", ".hv")
 
-def read_scan(source: PathLike) -> Scan:
-    """Open a list-mode scan by its header or its data file."""
-    path = existing_file(source)
-    header = Header.read(path) if is_interfile(path) else header_of(path)
-    if header is None:
-        raise InputError(f"{path} is not an mMR list-mode header, and no header such as {path.name}.hdr is beside it")
-    check_list_mode(header)
-    data = existing_file(header.data_file()) if header.path == path else path
-    return read_mmr(header, Payload(data, header.data_offset(), data.stat().st_size - header.data_offset()))
+
+def read_scan(source: PathLike, axes: str | None = None) -> Scan:
+    """Open a list-mode scan: any file of an mMR export, a PETSIRD file, or a folder that holds one scan.
+
+    `axes` names the patient's directions along a PETSIRD file's x, y and z, such as "LPS".
+    """
+    path = ScanFolder.search(Path(source)).only("list-mode", required=True) if Path(source).is_dir() else Path(source)
+    assert path is not None
+    if is_petsird(existing_file(path)):
+        return read_petsird(path, axes)
+    if axes is not None:
+        raise InputError("--axes is for PETSIRD files; an mMR file records the patient's orientation itself")
+    header, payload = open_header(path)
+    mmr_header.check_list_mode(header)
+    return read_mmr(header, payload or payload_of(header))
+
+
+def read_norm(source: PathLike) -> Norm:
+    path = ScanFolder.search(Path(source)).only("norm", required=True) if Path(source).is_dir() else Path(source)
+    assert path is not None
+    header, payload = open_header(path)
+    if (kind := mmr_header.kind_of(header)) != "norm":
+        raise InputError(f"{path} is {'an' if kind == 'image' else 'a'} {kind} file, not a norm file")
+    mmr_header.check_model(header)
+    payload = payload or payload_of(header)
+    return read_norm_payload(payload, list(dict.fromkeys([payload.path, header.path])))
+
+
+@dataclass(frozen=True)
+class ScanFolder:
+    """The files under a folder, by kind. A DICOM attenuation map is listed by its first file."""
+
+    path: Path
+    found: dict[str, list[Path]]
+
+    @classmethod
+    def search(cls, path: Path) -> "ScanFolder":
+        from petlens.io.dicom_images import description_of, group_series
+        from petlens.io.images import is_mumap
+
+        found: dict[str, list[Path]] = {"list-mode": [], "norm": [], "attenuation": []}
+        for count, file in enumerate(path.rglob("*")):
+            if count > MOST_FILES:
+                raise InputError(f"{path} holds over {MOST_FILES:,} files: give the scan's own folder")
+            if not file.is_file() or any(part.startswith(".") for part in file.relative_to(path).parts):
+                continue
+            name = file.name.upper()
+            if name.lower().endswith(MUMAP_SUFFIXES):
+                found["attenuation"] += [file] * (is_mumap(name) and "HARDWARE" not in name)
+            elif is_petsird(file):
+                found["list-mode"].append(file)
+            elif (header := find_export(file)[0]) is not None:
+                found.setdefault(mmr_header.kind_of(header), []).append(file)
+        found["attenuation"] += [files[0] for files in group_series(path) if is_mumap(description_of(files[0]))]
+        return cls(path, {kind: sorted(files) for kind, files in found.items()})
+
+    def only(self, kind: str, required: bool = False) -> Path | None:
+        files = self.found[kind]
+        if len(files) > 1 or (required and not files):
+            raise InputError(f"{self.path} holds {len(files)} {kind} files where one is needed: name the file itself")
+        return files[0] if files else None

@@ -12,8 +12,16 @@ SLOPE_STEP = 0.06
 
 
 @kernel
+def _module_factor(modules: tuple, c1: int, r1: int, c2: int, r2: int) -> float:
+    module, element, groups, values = modules
+    if module[c1, r1] < module[c2, r2]:
+        c1, r1, c2, r2 = c2, r2, c1, r1
+    return values[groups[module[c1, r1], module[c2, r2]], element[c1, r1], element[c2, r2]]
+
+
+@kernel
 def _of_pairs(
-    first: Array, second: Array, places: Array, crystals: Array, rings: Array, profiles: Array, kinds: Array
+    first: Array, second: Array, places: Array, crystals: Array, rings: Array, profiles: Array, kinds: Array, modules: tuple
 ) -> Array:
     values = np.empty(len(first), np.float32)
     for n in range(len(first)):
@@ -22,6 +30,9 @@ def _of_pairs(
         kind = kinds[c1, c2]
         shared = rings[np.uint8(kind & 1), r1, r2] * profiles[np.uint16(kind >> 1), np.uint16(r1 + r2)]
         values[n] = crystals[c1, r1] * crystals[c2, r2] * shared
+    for n in range(len(first) if len(modules[3]) else 0):
+        one, other = np.int64(places[first[n]]), np.int64(places[second[n]])
+        values[n] *= _module_factor(modules, one & 0xFFFF, one >> 16, other & 0xFFFF, other >> 16)
     return values
 
 
@@ -66,17 +77,20 @@ def efficiency_table(scanner: Scanner, efficiency: Efficiency, lines: LineGrid) 
 
 @kernel
 def _by_offset(
-    first: Array, second: Array, place: Array, weight: Array, offsets: int, crystals: Array, rings: Array, profiles: Array, kinds: Array
+    first: Array, second: Array, place: Array, weight: Array, offsets: int, crystals: Array, rings: Array, profiles: Array, kinds: Array, modules: tuple
 ) -> Array:
     count = np.uint64(crystals.shape[1])
     sums = np.zeros((offsets + 2, crystals.shape[1], crystals.shape[1]), np.float32)
+    extra = np.ones(crystals.shape[1], np.float32)
     for n in range(len(first)):
         c1, c2, row = first[n], second[n], int(place[n] + 1)
         side, profile, share = kinds[c1, c2] & 1, kinds[c1, c2] >> 1, np.float32(place[n] + 1 - row)
         for r1 in range(count):
             factor = np.float32(weight[n]) * crystals[c1, r1]
+            for r2 in range(len(extra) if len(modules[3]) else 0):
+                extra[r2] = _module_factor(modules, c1, np.int64(r1), c2, r2)
             for r2 in range(count):
-                value = factor * crystals[c2, r2] * rings[side, r1, r2] * profiles[profile, r1 + r2]
+                value = factor * crystals[c2, r2] * rings[side, r1, r2] * profiles[profile, r1 + r2] * extra[r2]
                 sums[row, r1, r2] += value - share * value
                 sums[row + 1, r1, r2] += share * value
     return sums

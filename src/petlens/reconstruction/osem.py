@@ -1,6 +1,6 @@
 """List-mode ordered-subsets expectation maximisation. Events are read afresh for every pass, so memory stays flat."""
 
-from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -16,12 +16,12 @@ BATCH_EVENTS = 1 << 18
 
 
 class Likelihood:
-    """The events of some blocks, on one image grid."""
+    """The events of some blocks, on one image grid. Unless `timed` is false, time of flight is used where there is any."""
 
-    def __init__(self, model: Model, sensitivity: Volume, psf_mm: float = 0.0) -> None:
+    def __init__(self, model: Model, sensitivity: Volume, psf_mm: float = 0.0, timed: bool = True) -> None:
         self.model, self.psf_mm = model, psf_mm
         scanner, grid = model.scan.scanner, sensitivity.grid
-        self.projector = Projector(grid, scanner.tof_sigma_mm, rounded=True)
+        self.projector = Projector(grid, scanner.tof_sigma_mm if timed else None, rounded=True)
         self._affine = grid.affine
         self.sensitivity = self.blur(sensitivity.data) * (sensitivity.data > 0)
         spacing_mm = max(scanner.cylinder.column_pitch_mm, scanner.cylinder.ring_pitch_mm) / 2
@@ -38,7 +38,8 @@ class Likelihood:
         def work(part: tuple[int, int]) -> Array:
             sums = projector.padded()
             for batch in model.scan.batches(blocks[slice(*part)], BATCH_EVENTS):
-                terms = model.terms(model.scan.read(batch), self._dither_mm)
+                events = model.scan.read(batch)
+                terms = model.terms(events if projector.tof_sigma_mm else replace(events, tof_mm=None), self._dither_mm)
                 rays = projector.rays(terms.starts_mm, terms.ends_mm, terms.tof_mm)
                 projector.add_ratios(rays, padded, model.background(terms[rays.order]), sums)
             return sums
@@ -46,26 +47,26 @@ class Likelihood:
         return self.blur(projector.cropped(sum(each(work, shares(len(blocks))), np.float32(0))))
 
 
-def _subsets(prompts: Array, blocks: Array) -> list[Array]:
+def _subsets(prompts: Array, blocks: Array, most: int) -> list[Array]:
     """Short runs of blocks, dealt out in turn, so that every subset sees every pose."""
-    count = int(np.clip(prompts[blocks].sum(dtype=np.int64) // SUBSET_PROMPTS, 1, min(SUBSETS, len(blocks))))
+    count = int(np.clip(prompts[blocks].sum(dtype=np.int64) // SUBSET_PROMPTS, 1, min(most, len(blocks))))
     turn = np.arange(len(blocks)) // int(np.clip(len(blocks) // (count * 100), 1, 8)) % count
     return [blocks[turn == subset] for subset in range(count)]
 
 
 def osem(
-    likelihood: Likelihood, blocks: Array, updates: int, start: Array | None = None, label: str | None = None
+    likelihood: Likelihood, blocks: Array, updates: int, start: Array | None = None, most_subsets: int = SUBSETS, label: str | None = None
 ) -> Array:
     """About `updates` steps, in whole passes over the events, whatever their number.
 
     The result is the mean of the last pass's steps: the last step alone would carry the noise of its one subset.
     """
-    exposures: Callable[[Array], Array] = likelihood.model.exposures_s
+    exposures = likelihood.model.exposures_s
     seen, total_s = likelihood.sensitivity > 0, exposures(blocks).sum()
     inverse = np.where(seen, 1 / np.maximum(likelihood.sensitivity, np.float32(1e-30)), np.float32(0))
     level = likelihood.model.scan.prompts[blocks].sum(dtype=np.int64) / likelihood.sensitivity.sum(dtype=float) / 2
     image = (seen * (level if start is None else np.maximum(start, 0.01 * level))).astype(np.float32)
-    subsets = _subsets(likelihood.model.scan.prompts, blocks)
+    subsets = _subsets(likelihood.model.scan.prompts, blocks, most_subsets)
     steps = max(round(updates / len(subsets)), 1) * len(subsets)
     mean = np.zeros_like(image)
     for step in progress(range(steps), steps, label):

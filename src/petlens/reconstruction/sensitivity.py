@@ -1,13 +1,10 @@
 """The counts that a unit of activity in each voxel would give, averaged over the poses of a window."""
 
-import warnings
-
 import numpy as np
 from scipy import ndimage
-from scipy.cluster.vq import kmeans2
 
 from petlens.core.compute import Array
-from petlens.core.poses import LEVERS_MM, to_matrices
+from petlens.core.poses import clustered
 from petlens.core.volume import Grid, Volume
 from petlens.imaging.resampling import resample
 from petlens.physics.attenuation import transmission
@@ -19,23 +16,14 @@ from petlens.reconstruction.model import Model
 
 VIEWS = 84
 FINEST_MM, COARSEST_MM = 2.0, 5.0
-POSE_TOLERANCE_MM, MOST_POSES = 0.5, 32
 
 
 def typical_poses(model: Model, blocks: Array) -> tuple[Array, Array]:
     """A few matrices that stand for all poses in the blocks, and the exposure in s that each stands for."""
     running_s = np.cumsum(model.exposures_s(blocks))
     when = blocks[np.searchsorted(running_s, (np.arange(2000) + 0.5) / 2000 * running_s[-1])]
-    poses_mm = model.poses.at(model.scan.times_s(when)) * LEVERS_MM
-    centres_mm, nearest = poses_mm.mean(0, keepdims=True), np.zeros(len(poses_mm), int)
-    while len(centres_mm) < MOST_POSES:
-        apart = ((poses_mm - centres_mm[nearest]) ** 2).sum(1)
-        if apart.mean() < POSE_TOLERANCE_MM**2:
-            break
-        with warnings.catch_warnings(action="ignore"):  # of an empty cluster, which gets no weight
-            centres_mm, nearest = kmeans2(poses_mm, np.vstack([centres_mm, poses_mm[apart.argmax()]]), minit="matrix")
-    weights = np.bincount(nearest, minlength=len(centres_mm)) / len(nearest) * running_s[-1]
-    return to_matrices(centres_mm[weights > 0] / LEVERS_MM), weights[weights > 0]
+    matrices, shares = clustered(model.poses.at(model.scan.times_s(when)))
+    return matrices, shares * running_s[-1]
 
 
 def exposure(model: Model, blocks: Array, grid: Grid) -> tuple[LineGrid, Array]:

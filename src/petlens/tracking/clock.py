@@ -24,6 +24,7 @@ class Agreement:
     unexplained_mm: float | None
     lag_s: float | None
     best_mm: float | None
+    count: int = 0
 
     @property
     def checkable(self) -> bool:
@@ -38,7 +39,8 @@ class Agreement:
         """Another time fits clearly better."""
         if not self.fits_somewhere or self.best_mm is None or self.lag_s is None or abs(self.lag_s) < 1.5:
             return False
-        return self.unexplained_mm is not None and self.unexplained_mm > max(1.6 * self.best_mm, MOVED_MM)
+        worse = max(1.4, np.sqrt(1 + 30 / self.count))  # a few poses fit some other time by chance
+        return self.unexplained_mm is not None and self.unexplained_mm > max(worse * self.best_mm, MOVED_MM)
 
 
 def reference_change(tracked: Array, given: Array) -> Array:
@@ -88,4 +90,4 @@ def compare(edges_s: Array, values: Array, filled: Array, given: Poses, tracked:
         return Agreement(_rms(given.parameters * LEVERS_MM, 0), None, None, None)
     best = np.argmin(np.where(usable, left_mm / np.maximum(moved_mm, MOVED_MM / 2), np.inf))
     as_given_mm = float(left_mm[-1]) if counts[-1] else None
-    return Agreement(float(moved_mm[best]), as_given_mm, float(lags_s[best]), float(left_mm[best]))
+    return Agreement(float(moved_mm[best]), as_given_mm, float(lags_s[best]), float(left_mm[best]), int(counts[best]))

@@ -1,0 +1,86 @@
+"""Makes someone's image comparable with the data: its place, its scale, its smoothing and a smooth bias are forgiven."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import combinations_with_replacement
+
+import numpy as np
+from scipy import ndimage
+
+from petlens.auditing.information import Information
+from petlens.core.compute import Array
+from petlens.core.errors import InputError
+from petlens.core.poses import brain_points_mm, displacement_mm, translation
+from petlens.core.volume import Volume
+from petlens.imaging.alignment import bright
+from petlens.imaging.registration import correlation, register
+from petlens.imaging.resampling import resample, smooth
+
+MISREGISTERED_MM = 1.5
+MIN_CORRELATION = 0.6
+BLURS_MM = (4, 7, 11, 18, 30)
+NEWTON_STEPS = 2
+
+
+@dataclass(frozen=True, eq=False)
+class Placed:
+    """The image on the audit's grid and in its unit. Where it is not `covered`, the scan's own image stands in."""
+
+    image: Volume
+    covered: Array
+    matrix: Array
+    shift_mm: float
+
+
+def place(image: Volume, own: Volume) -> Placed:
+    soft = smooth(own, 6)
+    brain = ndimage.binary_fill_holes(bright(soft, 0.4))
+    fitted = ndimage.binary_erosion(brain) if (resample(image, own.grid).data[~brain] > 0).mean() < 0.2 else ndimage.binary_dilation(brain, iterations=2)
+    coarse = resample(smooth(image, 4), own.grid)
+    starts = [np.eye(4), translation(image.centroid_mm() - own.centroid_mm())]
+    start = max(starts, key=lambda matrix: correlation(soft, image, fitted, matrix))
+    to_image = register(own, coarse if start is starts[0] else smooth(image, 4), fitted, (6.0, 3.0), True, start)
+    matrix = np.linalg.inv(to_image)
+    shift_mm = float(displacement_mm(matrix, np.eye(4), brain_points_mm(own.centroid_mm())))
+    moved = image.moved(matrix)
+    data = resample(smooth(moved, 3), own.grid).data
+    if (likeness := correlation(soft, smooth(own.holding(data), 5), fitted, np.eye(4))) < MIN_CORRELATION:
+        raise InputError(f"the image is not of this scan: even aligned, it correlates with the data by only {likeness:.2f}")
+    covered = resample(moved.holding(ndimage.binary_fill_holes(moved.data != 0)), own.grid).data > 0.999
+    stripped = own.data[~ndimage.binary_dilation(covered, iterations=2)].sum() > 0.02 * own.data.sum()
+    covered = ndimage.binary_erosion(covered) if stripped else np.ones_like(covered)
+    data = data * (own.data[brain & covered].sum() / data[brain & covered].sum())
+    return Placed(own.holding(np.where(covered, data, own.data).astype(np.float32)), covered & brain, matrix, shift_mm)
+
+
+def allowances(placed: Placed, own: Volume) -> list[Array]:
+    """Changes that are no fault of the image: any round filter, a smooth factor, a small shift, and the world outside."""
+    image = placed.image.data
+    centre_mm = own.centroid_mm().astype(np.float32)
+    places = (own.grid.coordinates_mm() - centre_mm[:, None, None, None]) / np.float32(80)
+    powers = [np.prod(axes, axis=0) for degree in (1, 2, 3) for axes in combinations_with_replacement(places, degree)]
+    details = [image - smooth(placed.image, fwhm_mm).data for fwhm_mm in BLURS_MM]
+    gx, gy, gz = np.gradient(smooth(placed.image, 4).data)
+    x, y, z = places
+    motions = [gx, gy, gz, y * gz - z * gy, z * gx - x * gz, x * gy - y * gx]
+    radius2 = (places**2).sum(0)
+    outside = smooth(own, 8).data * ~ndimage.binary_dilation(placed.covered, iterations=3)
+    return [image, *details, details[2] * radius2, *(image * power for power in powers), *motions, outside]
+
+
+def forgive(placed: Placed, own: Volume, information: Information, gradient_at: Callable[[Array], Array]) -> tuple[Array, Array]:
+    """The allowed version of the image that the data like best, and the gradient of the log likelihood there."""
+    basis = np.array(allowances(placed, own))
+    flat = basis.reshape(len(basis), -1)
+    gram = information.gram(list(basis))
+    scale = 1 / np.sqrt(np.diag(gram) + 1e-300)
+    inverse = np.linalg.pinv(gram * np.outer(scale, scale), 1e-7, hermitian=True) * np.outer(scale, scale)
+    image = placed.image.data
+    for step in range(NEWTON_STEPS):
+        gradient = gradient_at(image)
+        weights = inverse @ np.array([np.dot(row.astype(float), gradient.ravel()) for row in flat])
+        change = (weights.astype(np.float32) @ flat).reshape(image.shape)
+        image = image + change
+        if step == NEWTON_STEPS - 1:  # the last step is small, so its effect can be predicted
+            gradient -= information.apply(change)
+    return image, gradient

@@ -1,0 +1,44 @@
+"""What ignoring the motion costs. It averages the expected counts over the poses, which can only lose information."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from petlens.core.compute import Array
+from petlens.core.poses import to_matrices, to_parameters
+from petlens.core.volume import Grid, Volume
+from petlens.detectability.analysis import Analysis
+from petlens.detectability.counts import CountModel
+from petlens.detectability.fisher import Patterns, information
+from petlens.imaging.resampling import resample
+
+DIRECTIONS = 84  # a ratio converges sooner than its two parts
+
+
+def _span_mm(volume: Volume, matrices: Array, margin_mm: float) -> tuple[Array, Array]:
+    corners_mm = np.array([corner for matrix in matrices for corner in volume.moved(matrix).bounds_mm(margin_mm)])
+    return corners_mm.min(0), corners_mm.max(0)
+
+
+def _averaged(volume: Volume, matrices: Array, shares: Array) -> Volume:
+    coarse = resample(volume, Grid.covering(*volume.bounds_mm(4), 4.0))
+    grid = Grid.covering(*_span_mm(coarse, matrices, 0), 4.0)
+    moved = [share * resample(coarse.moved(matrix), grid).data for matrix, share in zip(matrices, shares)]
+    return Volume(np.sum(moved, axis=0, dtype=np.float32), grid.affine)
+
+
+def dose_kept(analysis: Analysis, matrices: Array, shares: Array) -> Array:
+    """For each region's subregion: its information with the poses ignored, over that of a head still at their mean."""
+    head, plan, whole = analysis.head, analysis.plan, analysis.patterns
+    if len(matrices) == 1 or len(analysis.parents) == 0:
+        return analysis.by_parent(np.ones(len(analysis.parents)))
+    parts = slice(whole.regions, None)
+    patterns = Patterns(whole.grid, whole.voxels[parts], whole.shapes[parts], whole.uptakes[parts], 0)
+    activity = head.activity.holding(head.activity.data / head.activity.data.max())
+    found = []
+    for poses in ((matrices, shares), (to_matrices(shares @ to_parameters(matrices))[None], np.ones(1))):
+        volumes = _averaged(activity, *poses), _averaged(head.mumap, *poses)
+        span_mm = _span_mm(head.regions.labels, poses[0], 10.0)
+        model = CountModel(analysis.scanner, *volumes, span_mm, plan.scatter_fraction, plan.randoms_fraction, DIRECTIONS)
+        found.append(np.diag(information(model, replace(patterns, poses=poses), np.empty((0, 3)), 1.0).fisher))
+    return analysis.by_parent(np.minimum(found[0] / np.where(found[1] > 0, found[1], np.nan), 1))

@@ -1,0 +1,102 @@
+"""An image from any format, and the checks that make it labels, activity or attenuation."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from petlens.core.errors import InputError
+from petlens.core.poses import translation
+from petlens.core.scan import Acquisition
+from petlens.core.volume import WATER_PER_CM, Volume
+from petlens.io import dicom_images
+from petlens.io.interfile import Header, is_interfile
+from petlens.io.interfile_image import read_interfile_image
+from petlens.io.mr import read_json, sidecar_of
+from petlens.io.nifti import read_nifti
+from petlens.io.text import PathLike, existing_file
+
+PER_CM = {"1/cm": 1.0, "cm-1": 1.0, "1/mm": 10.0, "mm-1": 10.0, "1/m": 0.01, "m-1": 0.01, "1e-4/cm": 1e-4}
+BONE_PER_CM_PER_HU = 5.1e-5  # Carney et al. 2006, at 120 kVp
+NEGATIVE_SHARE = 0.25
+
+
+@dataclass(frozen=True, eq=False)
+class Image:
+    """`unit` is what the file says of its values, if anything."""
+
+    volume: Volume
+    name: str
+    files: list[Path]
+    unit: str = ""
+
+
+def read_image(source: PathLike, acquisition: Acquisition | None = None) -> Image:
+    """NIfTI, FreeSurfer, Interfile or DICOM, by its folder or any one of its files. The scan's `acquisition` gives the bed and the orientation."""
+    path, acquisition = Path(source), acquisition or Acquisition()
+    if path.is_dir() or dicom_images.dicom_files(existing_file(path)):
+        groups = dicom_images.group_series(path if path.is_dir() else path.parent)
+        groups = [files for files in groups if path.is_dir() or path in files]
+        if len(groups) != 1:
+            raise InputError(f"{path} holds {len(groups)} DICOM image series where one is needed")
+        return read_dicom_image(groups[0], acquisition)
+    if is_interfile(path):
+        header = Header.read(path)
+        return Image(read_interfile_image(header, acquisition.orientation), str(path), [path, header.data_file()])
+    files = [path] + [sidecar_of(path)] * sidecar_of(path).is_file()
+    return Image(read_nifti(path), str(path), files, str(read_json(files[1]).get("Units", "")) if files[1:] else "")
+
+
+def read_dicom_image(files: list[Path], acquisition: Acquisition) -> Image:
+    series, name = dicom_images.read_series(files), str(files[0].parent)
+    if len(series.volumes) != 1:
+        raise InputError(f"{name} holds {len(series.volumes)} volumes where one is needed")
+    shift_mm = np.array([0, 0, -acquisition.bed_mm]) + np.array(acquisition.gantry_offset_mm) * series.description.startswith("MR")
+    unit = "HU" if series.description.startswith("CT") else "1e-4/cm" if is_mumap(series.description) else ""
+    return Image(series.volumes[0].moved(translation(shift_mm)), name, files, unit)
+
+
+def is_mumap(description: str) -> bool:
+    return any(word in description.replace("_", "").replace("-", "") for word in ("UMAP", "MUMAP"))
+
+
+def as_labels(image: Image) -> Volume:
+    data = image.volume.data
+    if data.dtype.kind == "f":
+        data = np.nan_to_num(data, posinf=0.5, neginf=0.5)
+        if np.abs(data - np.round(data)).max() > 1e-3:
+            raise InputError(f"{image.name} is not a label image: its values are not whole numbers")
+        data = np.round(data)
+    if data.min() < 0 or float(data.max()) >= 2**31:
+        raise InputError(f"{image.name} has labels outside 0 to {2**31 - 1:,}")
+    return image.volume.holding(data.astype(np.int32))
+
+
+def as_activity(image: Image) -> tuple[Volume, int]:
+    """The activity, and how many voxels were NaN or negative and now hold none."""
+    data = image.volume.data.astype(np.float32)
+    unusable = ~(np.isfinite(data) & (data >= 0))
+    negative = -np.nansum(data[unusable & np.isfinite(data)], dtype=float)
+    data[unusable] = 0
+    if not data.max() > 0:
+        raise InputError(f"{image.name} holds no activity")
+    if negative > NEGATIVE_SHARE * data.sum(dtype=float):
+        raise InputError(f"{image.name} is not an image of activity: much of it is negative")
+    return image.volume.holding(data), int(unusable.sum())
+
+
+def as_attenuation(image: Image, tissue: bool = True) -> Volume:
+    """In 1/cm. A map of `tissue` must be mostly like water; one of hardware need only be in range."""
+    data = np.nan_to_num(image.volume.data.astype(np.float32), posinf=0, neginf=0)
+    unit = image.unit.lower().replace("^", "").replace(" ", "")
+    if unit == "hu":
+        data = np.where(data > 47, 0.1005 + BONE_PER_CM_PER_HU * (data - 47), WATER_PER_CM * (1 + data / 1000)) * (data > -900)
+    data = (data * PER_CM.get(unit, 1.0)).astype(np.float32)
+    if not data.max() > 0:
+        raise InputError(f"{image.name} holds no attenuation")
+    typical = float(np.median(data[data > 0.2 * np.percentile(data[data > 0], 99)]))
+    low, high = (0.05, 0.2) if tissue else (0.02, 5.0)
+    if data.min() < -100 or not low <= typical <= high:
+        likely = "Hounsfield units" if data.min() < -100 else "1/mm" if 0.1 * low <= typical < low else "1/cm × 10,000" if 300 < typical < 5e4 else "another unit"
+        raise InputError(f"{image.name} has typical values of {typical:.3g}: it looks to be in {likely}, and must be in 1/cm")
+    return image.volume.holding(np.where(data > 1e-3, data, np.float32(0)))

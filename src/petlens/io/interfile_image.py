@@ -1,0 +1,48 @@
+"""Interfile images as STIR writes them: x toward the left, y posterior and z toward the feet, for a patient lying
+head first and supine, with the middle slice at the middle of the scanner."""
+
+import math
+
+import numpy as np
+
+from petlens.core.errors import InputError
+from petlens.core.scanner import ORIENTATIONS
+from petlens.core.volume import Grid, Volume
+from petlens.io.interfile import Header
+from petlens.io.mmr_header import kind_of
+from petlens.io.nifti import check_grid
+
+ENDS, SIDES = {"head_in": "HF", "feet_in": "FF"}, {"supine": "S", "prone": "P"}
+
+
+def read_interfile_image(header: Header, orientation: str | None = None) -> Volume:
+    """`orientation` is the scan's, for a header that gives none."""
+    path = header.path
+    if (kind := kind_of(header)) != "image":
+        raise InputError(f"{path} is a {kind} file, not an image")
+    if header.text("SMS-MI header name space") or header.text("$umap origin"):
+        raise InputError(f"{path} is a Siemens Interfile image, whose header does not fix its axes: give DICOM or NIfTI")
+    stated = ENDS.get(header.text("patient orientation").lower(), "") + SIDES.get(header.text("patient rotation").lower(), "")
+    signs = ORIENTATIONS.get(stated) or ORIENTATIONS.get(orientation or "")
+    if signs is None:
+        raise InputError(f"{path} gives no patient orientation and rotation, so left and right are unknown")
+    size, voxel_mm = (
+        np.array([header.number(f"{key}[{axis}]") or 0 for axis in (1, 2, 3)])
+        for key in ("matrix size", "scaling factor (mm/pixel)")
+    )
+    if size.min() < 1 or size.max() > 1e5 or voxel_mm.min() <= 0:
+        raise InputError(f"{path} lacks a usable matrix size or scaling factor on each of three axes")
+    if "float" not in header.text("number format").lower() or header.number("number of bytes per pixel") != 4:
+        raise InputError(f"{path} does not hold 32-bit floats")
+    offsets_mm = [header.number(f"first pixel offset (mm)[{axis}]") for axis in (1, 2, 3)]
+    first_mm = [-(size[n] // 2) * voxel_mm[n] if offsets_mm[n] is None else offsets_mm[n] for n in (0, 1)]
+    affine = np.diag([*voxel_mm, 1.0])
+    affine[:3, 3] = *first_mm, (offsets_mm[2] or 0) - (size[2] - 1) / 2 * voxel_mm[2]
+    affine[:3] *= -np.array(signs)[:, None]
+    grid = Grid(tuple(size.astype(int).tolist()), affine)
+    check_grid(grid, path)
+    data, order = header.data_file(), "<" if "little" in header.text("imagedata byte order").lower() else ">"
+    if data.stat().st_size < header.data_offset() + 4 * math.prod(grid.shape):
+        raise InputError(f"{data} is cut short: it holds fewer than the {math.prod(grid.shape):,} voxels in its header")
+    values = np.fromfile(data, f"{order}f4", math.prod(grid.shape), offset=header.data_offset()).astype(np.float32)
+    return Volume(np.ascontiguousarray(values.reshape(grid.shape[::-1]).T) * (header.number("image scaling factor[1]") or 1), affine)

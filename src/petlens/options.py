@@ -1,0 +1,151 @@
+"""The command line's options. An option that is not given is not passed on, so defaults live in the functions alone."""
+
+import argparse
+from typing import Any, NoReturn
+
+from petlens.core.errors import InputError
+
+
+def window(text: str) -> tuple[float, float]:
+    start, _, stop = text.partition(":")
+    return float(start), float(stop)
+
+
+def count(text: str) -> float:
+    """A number, perhaps with k, M or G after it."""
+    factor = {"k": 1e3, "K": 1e3, "M": 1e6, "G": 1e9}.get(text[-1:])
+    return float(text[:-1]) * factor if factor else float(text)
+
+
+def _text(metavar: str, help: str, dest: str | None = None, **more: Any) -> dict[str, Any]:
+    return {"metavar": metavar, "help": help, **({"dest": dest} if dest else {}), **more}
+
+
+def _number(metavar: str, help: str, dest: str | None = None, **more: Any) -> dict[str, Any]:
+    return _text(metavar, help, dest, **{"type": float, **more})
+
+
+def _switch(help: str, dest: str | None = None, action: str = "store_true") -> dict[str, Any]:
+    return {"action": action, "help": help, **({"dest": dest} if dest else {})}
+
+
+SEVERAL = {"nargs": "+", "action": "extend"}
+OPTIONS: dict[str, dict[str, Any]] = {
+    "scan": _text("SCAN", "any file of the scan, or its folder"),
+    "image": _text("IMAGE", "the attenuation-corrected image to test, in any unit and on any grid"),
+    "scans": _text("SCAN", "scans with dense poses; without any, one is simulated for each trace", nargs="*"),
+    "bids_dir": _text("BIDS_DIR", "a dataset with list mode in sourcedata/sub-*/[ses-*/]pet/"),
+    "out_dir": _text("OUT_DIR", "the folder of derivatives"),
+    "level": {"choices": ("participant", "group"), "help": "process each scan, or summarise those processed"},
+    "--output": _text("DIR", "the folder to write into"),
+    "--threads": _number("N", "threads to use (default: all cores)", type=int),
+    "--device": {"choices": ("cpu", "cuda"), "help": "where the projector, tracker and Fisher pass run (default: cpu)"},
+    "--json": _switch("print JSON"),
+    "--axes": _text("XYZ", "where a PETSIRD file's axes point in the patient (default: LPS)"),
+    "--poses": _text("FILE", "a pose table, or another program's realignment"),
+    "--traces": _text("FILE", "a pose table for each scan, dense enough to score against", "traces", **SEVERAL),
+    "--poses-format": _text("NAME", "spm, fsl, afni, itk, niftyreg, lta, fmriprep or petprep, where the name does not tell"),
+    "--poses-image": _text("IMAGE", "the realignment's reference image, for FSL, AFNI, fMRIPrep and PETPrep"),
+    "--poses-times": _text("FILE", "onset and duration of each pose, as a table or a BIDS PET sidecar"),
+    "--mr": _text("IMAGE", "4-D MR series: NIfTI with a BIDS sidecar, or DICOM folders", **SEVERAL),
+    "--mr-start": _number("S", "the scan time at which the first volume began", "mr_start_s"),
+    "--tr": _number("S", "the time per volume", "tr_s"),
+    "--method": _text("M", "auto (default), track, safe, nearest, interpolate, linear or rbf", type=str.lower),
+    "--frame": _number("S", "the length of a pose frame (default: 1)", "frame_s"),
+    "--surrogate": _text("NAME", "what the regressions use: pca (default), rate or moments", type=str.lower),
+    "--reference": _text("START:STOP", "the window, in s, whose mean position is the reference", "reference_s", type=window),
+    "--labels": _text("IMAGE", "regions, as NIfTI or FreeSurfer .mgz"),
+    "--names": _text("TABLE", "columns index and name, or a FreeSurfer colour table"),
+    "--mumap": _text("IMAGE", "the head's attenuation: NIfTI or Interfile in 1/cm, or DICOM"),
+    "--hardware": _text("IMAGE", "the attenuation of the bed and coils, in 1/cm"),
+    "--norm": _text("FILE", "the vendor's norm file"),
+    "--no-align-mumap": _switch("use the attenuation map where it is", "align_mumap", "store_false"),
+    "--no-align-labels": _switch("use the labels where they are", "align_labels", "store_false"),
+    "--start": _number("S", "the start of the window", "start_s"),
+    "--stop": _number("S", "the end of the window", "stop_s"),
+    "--frames": _text("SPEC", "dynamic frames in s, such as 6x10,4x60 or 0:60,300:600"),
+    "--voxel": _number("MM", "the side of a voxel (default: 2)", "voxel_mm"),
+    "--iterations": _number("N", "passes over the events on the final grid (default: 2)", type=int),
+    "--psf": _number("MM", "model a resolution of this FWHM", "psf_mm"),
+    "--smooth": _number("MM", "smooth the image by this FWHM", "smooth_mm"),
+    "--calibration": _number("F", "Bq/mL per cps/mL, from a phantom"),
+    "--reference-region": _text("NAME", "write ratios to these regions", **SEVERAL),
+    "--dicom": _switch("also write a DICOM series"),
+    "--activity": _text("IMAGE", "the activity, on any grid"),
+    "--uptake": _text("TABLE", "columns index and uptake, or PETSurfer's gtm.stats.dat"),
+    "--scanner": _text("NAME", "mmr, truepoint, mct, vision, signa, discovery-mi, or a .toml file", **SEVERAL),
+    "--events": _number("N", "expected prompts, such as 3e7 or 30M", type=count),
+    "--scatter-fraction": _number("F", "of the prompts that are not random (default: 0.3; 0.25 in simulate)"),
+    "--randoms-fraction": _number("F", "of the prompts (default: 0.2)"),
+    "--fwhm": _number("MM", "the blur of the data, in place of the scanner's", "fwhm_mm"),
+    "--no-tof": _switch("ignore time of flight", "tof", "store_false"),
+    "--regions": _text("NAME", "report only these: names, indices or patterns such as '*hippocampus*'", **SEVERAL),
+    "--position": _number("MM", "move the labels' centre to x y z", "position_mm", nargs=3),
+    "--risk": _number("R", "the smooth risk at which a contrast is hidden (default: 0.3)"),
+    "--power": _number("P", "the power at which a contrast is detectable (default: 0.8)"),
+    "--false-positives": _number("A", "the rate of false alarms at that power (default: 0.05)"),
+    "--contrast": _number("C", "the change of interest; 0.1 is +10%% (default: 0.1; 0.15 in audit)"),
+    "--subregion-ml": _number("ML", "the volume of each subregion (default: 2)"),
+    "--beta": _number("B", "the power of the volume in information_beta (default: 1)"),
+    "--directions": _number("N", "directions to sum the information over (default: 224)", type=int),
+    "--spot": _number("MM", "x y z of a spot to give a verdict on; may be repeated", "spots_mm", nargs=3, action="append"),
+    "--spot-mask": _text("IMAGE", "a spot, as a mask"),
+    "--spot-ml": _number("ML", "the volume of a spot, and of the ball searched for (default: 2)"),
+    "--still": _switch("no motion"),
+    "--duration": _number("S", "the length of the scan (default: 60)", "duration_s"),
+    "--rate": _number("N", "prompts per second (default: 150k)", "prompts_per_s", type=count),
+    "--format": {"choices": ("mmr", "petsird"), "help": "the default is mmr for that scanner, and petsird for others"},
+    "--seed": _number("N", "the random seed (default: 0)", type=int),
+    "--participant-label": _text("LABEL", "only these subjects", "participants", **SEVERAL),
+    "--session-label": _text("LABEL", "only these sessions", "sessions", **SEVERAL),
+    "--run-label": _text("LABEL", "only these runs", "runs", **SEVERAL),
+    "--freesurfer": _text("DIR", "FreeSurfer's subjects folder (default: derivatives/freesurfer)"),
+    "--scheduler": _text("ADDRESS", "a running Dask scheduler, in place of a local cluster"),
+    "--workers": _number("N", "processes in the local cluster (default: one per 2 threads and 4 GB)", type=int),
+    "--no-mr": _switch("do not take poses from MR series", "use_mr", "store_false"),
+}
+ALIASES = {"--output": ["-o"], "--participant-label": ["--participant_label"]}
+
+FOREIGN = "--poses --poses-format --poses-image --poses-times --mr-start --tr --reference"
+TRACKING = "--mr --method --frame --surrogate"
+MODEL = "--mumap --hardware --norm --labels --names --start --stop --no-align-mumap --no-align-labels"
+IMAGE = "--frames --voxel --iterations --psf --smooth --calibration --reference-region"
+ASKED = "--contrast --risk --power --false-positives --subregion-ml --beta --directions"
+HEAD = "--labels! --names --activity --uptake --mumap --scatter-fraction --randoms-fraction --fwhm --no-tof --position"
+COMMANDS = {  # an exclamation mark makes an option required
+    "demo": ("do all that run does, on a simulated scan", "--output"),
+    "info": ("count a scan's events", "scan --json --axes"),
+    "motion": ("find the head's pose in every frame", f"scan --output! {FOREIGN} {TRACKING} --labels --axes"),
+    "recon": ("reconstruct an image, undoing the motion in --poses", f"scan --output! {FOREIGN} {MODEL} {IMAGE} --dicom --axes"),
+    "detect": ("compute the contrast that each region can hide", f"--output! --scanner! --events! {HEAD} --regions {ASKED}"),
+    "audit": ("test an image against its raw data", f"scan image --output! {MODEL.replace('--mumap', '--mumap!')} {FOREIGN} --spot --spot-mask --spot-ml --contrast --axes"),
+    "run": ("motion, recon and detect for one scan", f"scan --output! {MODEL} {FOREIGN} {TRACKING} {IMAGE} --dicom {ASKED} --axes"),
+    "simulate": ("write a list-mode scan of a moving head", "--output! --activity --mumap --poses --still --duration --rate --scatter-fraction --randoms-fraction --scanner --format --seed"),
+    "study motion": ("the comparison of pose estimators by Gillman et al.", "scans --output! --traces! --labels --activity --mumap --rate --seed"),
+    "study detectability": ("the five figures of Merabet et al.", f"--output! --scanner --events {HEAD} --risk --subregion-ml --directions"),
+    "bids": ("process a BIDS cohort", f"bids_dir out_dir level --participant-label --session-label --run-label --freesurfer --names --no-mr --scheduler --workers --frame {IMAGE} {ASKED}"),
+}
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message} (see {self.prog} --help)")
+
+
+def parser() -> Parser:
+    style: dict[str, Any] = {"argument_default": argparse.SUPPRESS, "allow_abbrev": False}
+    root = Parser(prog="petlens", description="Head motion and regional detectability from brain PET list-mode data.", **style)
+    root.add_argument("--version", **_switch("print the version"))
+    root.add_argument("--threads", **OPTIONS["--threads"])
+    groups = {"": root.add_subparsers(dest="command", metavar="COMMAND")}
+    for name, (summary, options) in COMMANDS.items():
+        group, _, last = name.rpartition(" ")
+        if group not in groups:
+            holder = groups[""].add_parser(group, help="repeat a published experiment: motion or detectability", **style)
+            groups[group] = holder.add_subparsers(dest="kind", required=True)
+        command = groups[group].add_parser(last, help=summary, description=summary[0].upper() + summary[1:] + ".", **style)
+        for word in [*options.split(), "--threads", "--device"]:
+            flag = word.rstrip("!")
+            flags = [flag, *ALIASES.get(flag, []), *(["--poses"] if flag == "--traces" else [])]
+            command.add_argument(*flags, **OPTIONS[flag], **({"required": True} if word != flag else {}))
+    return root

@@ -1,0 +1,68 @@
+"""From a model of the scan to the image of one time window."""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+
+from petlens.core import limits
+from petlens.core.compute import Array
+from petlens.core.errors import InputError
+from petlens.core.volume import Grid, Volume
+from petlens.imaging.resampling import resample
+from petlens.reconstruction.model import Model
+from petlens.reconstruction.osem import SUBSETS, Likelihood, osem
+from petlens.reconstruction.preview import image_grid, with_scatter
+from petlens.reconstruction.sensitivity import sensitivity
+
+COARSE_MM, COARSE_UPDATES, COARSE_PROMPTS = 4.0, 126, 3e7
+
+
+def windows_s(spec: str | None, start_s: float, stop_s: float) -> Array:
+    """(frames, 2) from a list such as `6x10,120,300:600`: repeats of a length, a length, or a start and stop."""
+    if spec is None:
+        return np.array([[start_s, stop_s]])
+    windows: list[tuple[float, float]] = []
+    number = r"(\d{1,9}(?:\.\d*)?|\.\d+)s?"
+    for item in re.split(r"[,;\s]+", re.sub(r"\s*([x×*:-])\s*", r"\1", spec.strip().lower())):
+        now_s = windows[-1][1] if windows else start_s
+        if match := re.fullmatch(f"{number}[:-]{number}", item):
+            windows.append((float(match[1]), float(match[2])))
+        elif match := re.fullmatch(rf"(?:(\d{{1,9}})[x×*])?{number}", item):
+            count, length_s = min(int(match[1] or 1), limits.IMAGE_FRAMES + 1), float(match[2])
+            windows += [(now_s + n * length_s, now_s + (n + 1) * length_s) for n in range(count)]
+        else:
+            raise InputError(f"--frames: {item!r} is not like 6x10, 120 or 300:600")
+        if len(windows) > limits.IMAGE_FRAMES:
+            raise InputError(f"--frames gives more than the {limits.IMAGE_FRAMES} frames allowed")
+    result = np.array(windows).reshape(-1, 2)
+    if len(result) == 0 or (result[:, 1] <= result[:, 0]).any() or (result[1:, 0] < result[:-1, 1] - 1e-9).any():
+        raise InputError("--frames must each last some time, and follow one another without overlap")
+    if result[0, 0] < start_s or result[-1, 0] >= stop_s:
+        raise InputError(f"--frames: one starts outside {start_s:g} to {stop_s:g} s, where the data lie")
+    return np.minimum(result, stop_s)
+
+
+@dataclass(frozen=True, eq=False)
+class Converged:
+    """A window's model, scatter included, and its image on coarse voxels."""
+
+    model: Model
+    image: Volume
+    scattered: float
+
+
+def converge(model: Model, blocks: Array, head: Volume) -> Converged:
+    """Cold regions take a hundred updates to settle, and on fine voxels noise stalls them. So start on coarse ones."""
+    model, start, scattered = with_scatter(model, blocks, head)
+    grid, sampled = image_grid(model, head, COARSE_MM), model.scan.sample(blocks, COARSE_PROMPTS)
+    likelihood = Likelihood(model, sensitivity(model, sampled, grid))
+    image = osem(likelihood, sampled, COARSE_UPDATES, resample(start, grid).data, COARSE_UPDATES // 2, "Coarse image")
+    return Converged(model, Volume(image, grid.affine), scattered)
+
+
+def refine(coarse: Converged, blocks: Array, grid: Grid, iterations: int, psf_mm: float) -> Volume:
+    """The image on the wanted grid, from all events, in counts per second per mm³."""
+    likelihood = Likelihood(coarse.model, sensitivity(coarse.model, blocks, grid), psf_mm)
+    start = resample(coarse.image, grid).data
+    return Volume(osem(likelihood, blocks, iterations * SUBSETS, start, label="Reconstructing"), grid.affine)

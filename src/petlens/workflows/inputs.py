@@ -1,0 +1,101 @@
+"""Paths or loaded objects in, loaded objects out, with a record of where each came from."""
+
+from collections.abc import Callable, Mapping
+from functools import wraps
+from pathlib import Path
+from typing import Any, ParamSpec, TypeVar
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from petlens.core.errors import InputError
+from petlens.core.poses import Poses
+from petlens.core.regions import Regions
+from petlens.core.scan import Acquisition, Scan
+from petlens.core.volume import Volume
+from petlens.io import images
+from petlens.io.mmr_norm import Norm
+from petlens.io.nifti import check_grid, volume_of
+from petlens.io.pose_file import PoseFile
+from petlens.io.region_tables import read_names
+from petlens.io.scans import read_norm, read_scan
+from petlens.io.text import PathLike
+
+ScanLike = PathLike | Scan
+ImageLike = PathLike | Volume | Any  # or a nibabel image
+LabelsLike = ImageLike | Regions
+NamesLike = PathLike | Mapping[int, str]
+PosesLike = PathLike | PoseFile | Poses
+NormLike = PathLike | Norm
+Sources = dict[str, list[Path]]
+Options = ParamSpec("Options")
+Returned = TypeVar("Returned")
+
+
+def command(function: Callable[Options, Returned]) -> Callable[Options, Returned]:
+    """petlens runs its own threads, so BLAS must not start more beneath them."""
+
+    @wraps(function)
+    def limited(*arguments: Options.args, **options: Options.kwargs) -> Returned:
+        import scipy.linalg  # noqa: F401  (its BLAS must be loaded before it can be limited)
+
+        with threadpool_limits(1):
+            return function(*arguments, **options)
+
+    return limited
+
+
+class Inputs:
+    def __init__(self) -> None:
+        self.sources: Sources = {}
+        self.acquisition = Acquisition()
+
+    def scan(self, source: ScanLike) -> Scan:
+        scan = source if isinstance(source, Scan) else read_scan(source)
+        self.sources["scan"], self.acquisition = scan.files, scan.acquisition
+        return scan
+
+    def image(self, role: str, source: ImageLike) -> images.Image:
+        if isinstance(source, Volume):
+            if source.data.ndim != 3:
+                raise InputError(f"the {role} must be a 3-D image")
+            check_grid(source.grid, f"the {role}")
+            image = images.Image(source, f"the {role}", [])
+        elif hasattr(source, "dataobj"):
+            image = images.Image(volume_of(source, f"the {role}"), f"the {role}", [])
+        else:
+            image = images.read_image(source, self.acquisition)
+        self.sources[role] = image.files
+        return image
+
+    def attenuation(self, role: str, source: ImageLike | None) -> Volume | None:
+        return None if source is None else images.as_attenuation(self.image(role, source), tissue=role == "mumap")
+
+    def regions(self, labels: LabelsLike, names: NamesLike | None = None) -> Regions:
+        self.sources["labels"] = []
+        regions = labels if isinstance(labels, Regions) else Regions(images.as_labels(self.image("labels", labels)))
+        if names is None:
+            return regions
+        self.sources["names"] = [] if isinstance(names, Mapping) else [Path(names)]
+        known = names if isinstance(names, Mapping) else read_names(names)
+        if not np.isin(regions.indices, [label for label in known if abs(label) < 2**31]).any():
+            raise InputError("the names are not for these labels: no index matches")
+        return Regions(regions.labels, known)
+
+    def poses(self, source: PosesLike) -> Poses:
+        if isinstance(source, Poses):
+            if not np.isfinite(source.parameters).all():
+                raise InputError("the poses hold NaN")
+            self.sources["poses"] = []
+            return source
+        file = source if isinstance(source, PoseFile) else PoseFile(source)
+        poses = file.read()
+        self.sources["poses"] = file.files
+        return poses
+
+    def norm(self, source: NormLike | None) -> Norm | None:
+        if source is None:
+            return None
+        norm = source if isinstance(source, Norm) else read_norm(source)
+        self.sources["norm"] = norm.files
+        return norm

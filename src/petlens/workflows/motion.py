@@ -1,0 +1,216 @@
+"""Where the head was at each moment."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from petlens.core.compute import Array
+from petlens.core.errors import InputError
+from petlens.core.poses import Poses, brain_points_mm, spread_mm, translation
+from petlens.core.scan import Scan
+from petlens.core.volume import Grid, Volume
+from petlens.io.mr import read_mr
+from petlens.io.output import Stage, Writer
+from petlens.io.pose_table import pose_frame, write_pose_table
+from petlens.io.realignments import write_fsl, write_itk
+from petlens.io.tables import write_table
+from petlens.io.text import PathLike
+from petlens.tracking import clock
+from petlens.tracking.joining import join
+from petlens.tracking.movements import Movements
+from petlens.tracking.regression import PUBLISHED, Samples, during, leave_one_out_mm
+from petlens.tracking.safe import safe, steady_components
+from petlens.tracking.sinograms import Frames, short_frames
+from petlens.tracking.tracker import Track, track
+from petlens.workflows.given import Given, check_clock, in_scan, realign
+from petlens.workflows.info import info
+from petlens.workflows.inputs import Inputs, LabelsLike, PosesLike, ScanLike, Sources, command
+from petlens.workflows.result import Result
+
+if TYPE_CHECKING:
+    from petlens.report.content import Section
+
+ESTIMATORS = PUBLISHED | {"safe": safe}
+METHODS = ("auto", "track", *ESTIMATORS)
+SURROGATES = {"pca": Frames.principal_components, "rate": Frames.count_rate, "moments": Frames.moments}
+REFERENCE_S = 10.0
+
+
+@dataclass(eq=False)
+class MotionResult(Result):
+    """The head's pose in every frame.
+
+    Attributes:
+        poses: a row per frame.
+        method: the one that was used.
+        given: the given or MR poses that fall in the scan, if any.
+        leave_one_out_mm: for a regression, its MMD at given poses that it was not trained on.
+    """
+
+    command = "motion"
+    title = "Head motion"
+    poses: Poses
+    method: str
+    points_mm: Array
+    given: Poses | None = None
+    leave_one_out_mm: float | None = None
+    reference: Volume | None = None
+    remarks: list[str] = field(default_factory=list)
+    facts: dict[str, str] = field(default_factory=dict)
+    settings: dict[str, Any] = field(default_factory=dict)
+    sources: Sources = field(default_factory=dict)
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """The content of pose.tsv."""
+        return pose_frame(self.poses)
+
+    @property
+    def movements(self) -> Movements:
+        return Movements(self.poses, self.points_mm)
+
+    def _stages(self) -> list[Stage]:
+        movements, grid = self.movements, Grid.centred((64, 64, 64), 4.0, np.zeros(3))
+        reference = self.reference or Volume(np.zeros(grid.shape, np.uint8), grid.affine)
+        files: dict[str, Writer] = {
+            "pose.tsv": partial(write_pose_table, poses=self.poses),
+            "movements.tsv": partial(write_table, table=movements.table()),
+            "pose_itk.tfm": partial(write_itk, poses=self.poses),
+            "pose_fsl.mat": partial(write_fsl, poses=self.poses, reference=reference),
+        }
+        if self.given is not None and self.reference is not None:
+            files["mr_pose.tsv"] = partial(write_pose_table, poses=self.given)
+        summary = {
+            "method": self.method,
+            "mean_displacement_mm": float(movements.displacement_mm.mean()),
+            "max_displacement_mm": float(movements.displacement_mm.max()),
+            "blur_mm": movements.blur_mm,
+            "needs_correction": movements.needs_correction,
+            "leave_one_out_mm": self.leave_one_out_mm,
+        }
+        return [Stage("motion", self.sources, self.settings, files, summary)]
+
+    def _describe(self) -> list["Section"]:
+        from petlens.report.motion import motion_section
+
+        section = motion_section(self.movements, self.given, self.method, self.settings["surrogate"], self.settings["frame_s"])
+        if self.leave_one_out_mm is not None:
+            section.text.append(f"The leave-one-out error at the given poses is {self.leave_one_out_mm:.2f} mm.")
+        section.notes, section.facts = self.remarks, self.facts
+        return [section]
+
+
+def signals_for(frames: Frames, method: str, surrogate: str) -> Array:
+    return steady_components(frames) if (method, surrogate) == ("safe", "pca") else SURROGATES[surrogate](frames)
+
+
+def _tracked(scan: Scan, frames: Frames, measured: Track, given: Given | None, points_mm: Array) -> MotionResult:
+    poses = measured.smoothed()
+    assert poses.tracked is not None
+    if given is None:
+        start_s = float(poses.onset_s[poses.tracked][0])
+        start_s *= start_s >= REFERENCE_S
+        facts = {"Reference position": f"the mean from {start_s:g} to {start_s + REFERENCE_S:g} s"}
+        return MotionResult(poses.relative_to(start_s, start_s + REFERENCE_S), "track", points_mm, facts=facts)
+    centred = measured.about_centre(poses)
+    agreement = clock.compare(frames.edges_s, centred.parameters, poses.tracked, measured.about_centre(given.poses), True)
+    assert centred.covariance is not None
+    checked = check_clock(given, agreement, scan.duration_s, max(1.0, 4 * float(np.median(spread_mm(centred.covariance)))))
+    inside = in_scan(given.poses, scan.duration_s)
+    return MotionResult(join(measured, poses, inside).smoothed(), "track", points_mm, inside, remarks=[checked])
+
+
+def _regressed(scan: Scan, frames: Frames, given: Given, method: str, surrogate: str, points_mm: Array) -> MotionResult:
+    centred = given.poses.composed(translation(-frames.centre_mm), translation(frames.centre_mm))
+    agreement = clock.compare(frames.edges_s, frames.principal_components(), frames.filled, centred, False)
+    remarks = [check_clock(given, agreement, scan.duration_s, None)]
+    inside, signals = in_scan(given.poses, scan.duration_s), signals_for(frames, method, surrogate)
+    known = Samples(inside.middle_s, during(frames.edges_s, signals, inside))
+    parameters = ESTIMATORS[method](known, inside.parameters, Samples(frames.middle_s, signals))
+    poses = Poses(frames.edges_s[:-1], np.diff(frames.edges_s), parameters, None, None if frames.filled.all() else frames.filled)
+    if method == "linear" and len(inside) <= signals.shape[1] + 1:
+        remarks.append(f"{len(inside)} poses cannot fix the {signals.shape[1] + 1} weights of a linear fit; the smallest exact fit is used.")
+    return MotionResult(poses, method, points_mm, inside, leave_one_out_mm(ESTIMATORS[method], known, inside.parameters, points_mm), remarks=remarks)
+
+
+def estimate(scan: Scan, given: Given | None, method: str, surrogate: str, frame_s: float, points_mm: Array | None) -> MotionResult:
+    frames = short_frames(scan, frame_s)
+    if points_mm is None or np.linalg.norm(points_mm.mean(0) - frames.centre_mm) > 60:
+        points_mm = brain_points_mm(frames.centre_mm)
+    if method not in ("auto", "track"):
+        assert given is not None
+        return _regressed(scan, frames, given, method, surrogate, points_mm)
+    try:
+        measured = track(scan, frames)
+    except InputError as error:
+        if method == "track" or given is None:
+            raise
+        result = _regressed(scan, frames, given, "safe", surrogate, points_mm)
+        return replace(result, remarks=[f"The safe regression is used, because {error}.", *result.remarks])
+    return _tracked(scan, frames, measured, given, points_mm)
+
+
+@command
+def motion(
+    scan: ScanLike,
+    poses: PosesLike | None = None,
+    *,
+    mr: PathLike | Sequence[PathLike] = (),
+    mr_start_s: float | None = None,
+    tr_s: float | None = None,
+    method: str = "auto",
+    frame_s: float = 1.0,
+    surrogate: str = "pca",
+    labels: LabelsLike | None = None,
+    reference_s: tuple[float, float] | None = None,
+) -> MotionResult:
+    """Estimate the head's pose in every frame of a scan.
+
+    Args:
+        scan: any file of the scan, or a loaded one.
+        poses: sparse poses to train on or join: a pose table, or a `PoseFile` for another program's.
+        mr: in place of `poses`, 4-D MR series to register: NIfTI with a BIDS sidecar, or DICOM folders.
+        mr_start_s: the scan time at which the first MR volume began, in place of the files' clocks.
+        tr_s: the time per MR volume, in place of the files'.
+        method: `track` needs no poses; `nearest`, `interpolate`, `linear`, `rbf` and `safe` do. `auto` tracks,
+            joins any poses given, and turns to `safe` if the counts are too few.
+        frame_s: the length of a frame.
+        surrogate: what the regressions use: `pca`, `rate` or `moments`.
+        labels: regions at whose centroids displacement is measured.
+        reference_s: (start, stop) of the window whose mean position is the reference.
+    """
+    series_paths = [mr] if isinstance(mr, str | os.PathLike) else list(mr)
+    for option, value, known in (("method", method, METHODS), ("surrogate", surrogate, SURROGATES)):
+        if value not in known:
+            raise InputError(f"unknown {option} {value!r}: choose from {', '.join(known)}")
+    if poses is not None and series_paths:
+        raise InputError("give --poses or --mr, not both")
+    if poses is None and not series_paths and method in ESTIMATORS:
+        raise InputError(f"the method {method} needs --poses or --mr; track needs neither")
+    if not series_paths and (mr_start_s is not None or tr_s is not None):
+        raise InputError("the MR start and TR go with --mr, or with a PoseFile")
+    inputs = Inputs()
+    scan = inputs.scan(scan)
+    scan.frame_edges_s(frame_s)
+    points_mm = None if labels is None else inputs.regions(labels).centroids_mm
+    given = None if poses is None else Given(inputs.poses(poses))
+    if series_paths:
+        series = read_mr(series_paths, tr_s)
+        given, inputs.sources["mr"] = realign(scan, series, mr_start_s), series.files
+    result = estimate(scan, given, method, surrogate, frame_s, points_mm)
+    if given is not None:
+        result.reference = given.reference
+        result.facts["Reference position"] = "that of the first MR volume" if series_paths else "that of the given poses"
+    if reference_s is not None:
+        undo = np.linalg.inv(result.poses.mean_over(*reference_s))
+        result.poses, result.given = result.poses.composed(np.eye(4), undo), result.given and result.given.composed(np.eye(4), undo)
+        result.facts["Reference position"] = f"the mean from {reference_s[0]:g} to {reference_s[1]:g} s"
+    result.remarks, result.facts = scan.notes + result.remarks, {"Scan": info(scan).line(), **result.facts}
+    result.settings = {"method": method, "frame_s": frame_s, "surrogate": surrogate, "mr_start_s": given and given.start_s, "tr_s": tr_s, "reference_s": reference_s}
+    result.sources = inputs.sources
+    return result

@@ -1,0 +1,264 @@
+"""A motion-corrected image."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from petlens.core import limits
+from petlens.core.compute import Array, progress
+from petlens.core.errors import InputError, check_range
+from petlens.core.regions import Regions
+from petlens.core.scan import Scan
+from petlens.core.volume import Volume
+from petlens.imaging import alignment
+from petlens.imaging.resampling import region_means, smooth
+from petlens.io.nifti import write_nifti
+from petlens.io.output import Stage, Writer, write_json
+from petlens.io.tables import write_table
+from petlens.reconstruction.frames import converge, refine, windows_s
+from petlens.reconstruction.preview import image_grid
+from petlens.workflows.corrections import Corrections
+from petlens.workflows.info import info
+from petlens.workflows.inputs import ImageLike, Inputs, LabelsLike, NamesLike, NormLike, PosesLike, ScanLike, Sources, command
+from petlens.workflows.result import Result
+from petlens.workflows.sidecar import pet_sidecar
+
+if TYPE_CHECKING:
+    from petlens.report.content import Section
+
+UNCALIBRATED = "cps/mL"
+RANGES = {
+    "voxel_mm": ("--voxel", 0.5, 8),
+    "iterations": ("--iterations", 1, 50),
+    "psf_mm": ("--psf", 0, 20),
+    "smooth_mm": ("--smooth", 0, 50),
+    "calibration": ("--calibration", 1e-12, 1e12),
+}
+
+
+@dataclass(eq=False)
+class ReconResult(Result):
+    """An image in the reference position.
+
+    Attributes:
+        image: 3-D, or 4-D with `frames`.
+        windows_s: (frames, 2): the start and stop of each.
+        sidecar: the content of pet.json, with the unit and each frame's counts.
+        mumap: the attenuation map as it was used.
+        regions: the labels as they were used.
+    """
+
+    command = "recon"
+    title = "Reconstruction"
+    image: Volume
+    windows_s: Array
+    sidecar: dict[str, Any]
+    mumap: Volume | None
+    regions: Regions | None = None
+    before: Volume | None = None
+    remarks: list[str] = field(default_factory=list)
+    facts: dict[str, str] = field(default_factory=dict)
+    settings: dict[str, Any] = field(default_factory=dict)
+    sources: Sources = field(default_factory=dict)
+
+    @property
+    def _frames(self) -> Array:
+        return np.moveaxis(self.image.data.reshape(*self.image.grid.shape, -1), 3, 0)
+
+    @property
+    def mean_image(self) -> Volume:
+        """The mean over all frames, weighted by their length."""
+        weights = np.diff(self.windows_s)[:, 0] * (np.array(self.sidecar["Prompts"]) > 0)
+        return self.image.holding(np.tensordot((weights / weights.sum()).astype(np.float32), self._frames, 1))
+
+    @property
+    def tacs(self) -> pd.DataFrame | None:
+        """Each region's mean in each frame; NaN for a frame with no events, or a region outside the image."""
+        if self.regions is None:
+            return None
+        means = np.array([region_means(self.image.holding(frame), self.regions) for frame in self._frames])
+        means[np.array(self.sidecar["Prompts"]) == 0] = np.nan
+        columns = ["frame_start", "frame_end", *self.regions.distinct_names]
+        return pd.DataFrame(np.column_stack([self.windows_s, means]), columns=columns)
+
+    def _ratios(self, tacs: pd.DataFrame) -> pd.DataFrame:
+        assert self.regions is not None
+        chosen, means = self.regions.choose(self.settings["reference_region"]), tacs.to_numpy()[:, 2:]
+        level = np.average(means[:, chosen], axis=1, weights=self.regions.volumes_ml[chosen])
+        return pd.DataFrame(np.column_stack([self.windows_s, means / np.where(level > 0, level, np.nan)[:, None]]), columns=tacs.columns)
+
+    def _stages(self) -> list[Stage]:
+        stem = "nac_pet" if self.mumap is None else "pet"
+        files: dict[str, Writer] = {f"{stem}.nii.gz": partial(write_nifti, volume=self.image), f"{stem}.json": partial(write_json, content=self.sidecar)}
+        if self.before is not None:
+            files[f"uncorrected_{stem}.nii.gz"] = partial(write_nifti, volume=self.before)
+        if self.regions is not None and (tacs := self.tacs) is not None:
+            files["tacs.tsv"] = partial(write_table, table=tacs)
+            files["aligned_labels.nii.gz"] = partial(write_nifti, volume=self.regions.labels)
+            if self.settings["reference_region"]:
+                files["ratios.tsv"] = partial(write_table, table=self._ratios(tacs))
+        if self.settings["dicom"]:
+            from petlens.io.dicom_writer import write_dicom
+
+            corrections, calibrated = self.sidecar["CorrectedImage"], self.sidecar["Units"] != UNCALIBRATED
+            files["dicom"] = partial(write_dicom, image=self.image, windows_s=self.windows_s, corrections=corrections, becquerels=calibrated)
+        return [Stage("recon", self.sources, self.settings, files, self.facts)]
+
+    def _describe(self) -> list["Section"]:
+        from petlens.report.content import count_text
+        from petlens.report.image import add_curves, image_section
+
+        unit, applied = self.sidecar["Units"], self.sidecar["CorrectedImage"]
+        section = image_section(self.mean_image, self.before, unit, self.mumap, self.regions)
+        if len(self.windows_s) > 1 and (tacs := self.tacs) is not None:
+            add_curves(section, tacs, unit)
+        words = {"PMOT": "motion", "ATTN": "attenuation", "SCAT": "scatter", "RAN": "randoms", "DECY": "decay", "DTIM": "dead time"}
+        made = ", ".join(word for code, word in words.items() if code in applied)
+        made = " and ".join(made.rsplit(", ", 1)) or "detector efficiency"
+        section.verdict = f"The image holds {count_text(sum(self.sidecar['Prompts']))} prompts and is corrected for {made}."
+        section.verdict += " It is not attenuation-corrected, so it is not quantitative." * (self.mumap is None)
+        section.verdict += f" Its unit, {unit}, is proportional to activity but not calibrated." * (self.mumap is not None and unit == UNCALIBRATED)
+        section.methods = (
+            f"Images were reconstructed on {self.settings['voxel_mm']:g} mm voxels by {self.sidecar['ReconMethodName']} (Hudson and Larkin 1994; "
+            f"{self.settings['iterations']} iterations of up to 21 subsets, from an image converged on 4 mm voxels) with the projector of Joseph 1982, corrected for {made}."
+            + " Each event was moved by its own pose, and the sensitivity averaged over the poses (Rahmim et al. 2004)." * ("PMOT" in applied)
+            + " Scatter was a single-scatter simulation (Watson 2000), scaled to the lines that miss the head." * ("SCAT" in applied)
+            + f" Resolution was modelled as a Gaussian of {self.settings['psf_mm']:g} mm." * bool(self.settings["psf_mm"])
+            + f" Images were smoothed by {self.settings['smooth_mm']:g} mm." * bool(self.settings["smooth_mm"])
+        )
+        section.notes, section.facts = self.remarks, self.facts
+        return [section]
+
+
+def window_of(scan: Scan, start_s: float | None, stop_s: float | None, frames: str | None = None) -> Array:
+    start_s, stop_s = start_s or 0.0, scan.duration_s if stop_s is None else stop_s
+    if not 0 <= start_s < min(stop_s, scan.duration_s) or np.isnan(stop_s):
+        raise InputError(f"the window {start_s:g} to {stop_s:g} s holds none of the scan, which lasts {scan.duration_s:g} s")
+    windows = windows_s(frames, start_s, min(stop_s, scan.duration_s))
+    if not any(scan.prompts[scan.blocks(*window)].any() for window in windows):
+        raise InputError(f"the scan holds no prompts between {windows[0, 0]:g} and {windows[-1, 1]:g} s")
+    return windows
+
+
+def check_options(scan: Scan, mumap: Volume | None, regions: Regions | None, options: Mapping[str, Any]) -> None:
+    for key, (option, low, high) in RANGES.items():
+        if options.get(key) is not None:
+            check_range(option, options[key], low, high)
+    window_of(scan, options.get("start_s"), options.get("stop_s"), options.get("frames"))
+    if options.get("calibration") is not None and mumap is None:
+        raise InputError("--calibration needs --mumap: without attenuation correction, values are not Bq/mL")
+    if wanted := options.get("reference_region"):
+        if regions is None:
+            raise InputError("--reference-region needs --labels")
+        regions.choose([wanted] if isinstance(wanted, str) else wanted)
+
+
+def reconstruct(corrections: Corrections, windows: Array, settings: dict[str, Any]) -> ReconResult:
+    scan, grid = corrections.scan, image_grid(corrections.model, corrections.head, settings["voxel_mm"])
+    if np.prod(grid.shape, dtype=float) * max(len(windows), 10) > limits.OUTPUT_VOXELS:
+        raise InputError(f"{len(windows)} frames of {grid.shape} voxels are more than the limit: use larger voxels or fewer frames")
+    data, counts = np.zeros((*grid.shape, len(windows)), np.float32), np.zeros((len(windows), 4))
+    for frame, window in enumerate(progress(windows, len(windows), "Frames" if len(windows) > 1 else None)):
+        blocks = scan.blocks(*window)
+        if scan.prompts[blocks].any():
+            coarse = converge(corrections.during(*window), blocks, corrections.head)
+            image = refine(coarse, blocks, grid, settings["iterations"], settings["psf_mm"])
+            data[..., frame] = smooth(image, settings["smooth_mm"]).data * 1000 * (settings["calibration"] or 1)
+            counts[frame] = *(each[blocks].sum(dtype=float) for each in (scan.prompts, scan.delayeds, scan.live_s)), coarse.scattered
+    prompts, delayeds, live_s, scattered = counts.T
+    unit = UNCALIBRATED if settings["calibration"] is None else "Bq/mL"
+    sidecar = pet_sidecar(scan, windows, unit, corrections.applied, settings) | {
+        "Prompts": prompts.astype(int).tolist(),
+        "Delayeds": delayeds.astype(int).tolist(),
+        "LiveTime": live_s.round(3).tolist(),
+        "ScatterFraction": np.clip(100 * scattered / np.maximum(prompts - delayeds, 1), 0, 100).round(2).tolist(),
+        "AttenuationMapShift": corrections.mumap_shift_mm,
+    }
+    remarks = corrections.notes + [f"{(prompts == 0).sum()} frames hold no events and are left at zero."] * bool((prompts == 0).any())
+    image = Volume(data if settings["frames"] else data[..., 0], grid.affine)
+    return ReconResult(image, windows, sidecar, corrections.model.mumap, remarks=remarks, facts={"Scan": info(scan).line(), **corrections.facts}, settings=settings)
+
+
+def placed_labels(image: Volume, regions: Regions, align: bool) -> tuple[Regions, str]:
+    """The labels on the image, and a line that says how they got there."""
+    found = alignment.align_labels(image, regions) if align else None
+    if found is None:
+        if not np.nan_to_num(region_means(image, regions)).any():
+            raise InputError("the labels lie outside the image")
+        return regions, "used where they were" + f": under {alignment.MIN_LABELLED_ML:g} ml is too little to align" * align
+    return regions.moved(found.matrix), f"aligned to the image, which moved them by up to {found.shift_mm:.1f} mm; they explain {found.fit:.0%} of its variance"
+
+
+@command
+def recon(
+    scan: ScanLike,
+    poses: PosesLike | None = None,
+    *,
+    mumap: ImageLike | None = None,
+    hardware: ImageLike | None = None,
+    norm: NormLike | None = None,
+    labels: LabelsLike | None = None,
+    names: NamesLike | None = None,
+    reference_region: Sequence[str] = (),
+    voxel_mm: float = 2.0,
+    start_s: float | None = None,
+    stop_s: float | None = None,
+    frames: str | None = None,
+    reference_s: tuple[float, float] | None = None,
+    iterations: int = 2,
+    psf_mm: float = 0.0,
+    smooth_mm: float = 0.0,
+    calibration: float | None = None,
+    align_mumap: bool = True,
+    align_labels: bool = True,
+    dicom: bool = False,
+) -> ReconResult:
+    """Reconstruct a scan, with every event moved back to the reference position.
+
+    Args:
+        scan: any file of the scan, or a loaded one.
+        poses: the motion to undo.
+        mumap: the head's attenuation in 1/cm. Without it, the image is not corrected for attenuation or scatter.
+        hardware: the attenuation of the bed and coils, which stay still.
+        norm: the vendor's norm file. Without it, efficiencies come from geometry and the delayed events.
+        labels: regions for time-activity curves.
+        names: the regions' names.
+        reference_region: regions, by name or index, whose joint mean the ratios are taken to.
+        voxel_mm: the side of a voxel.
+        start_s: the start of the window.
+        stop_s: its end.
+        frames: dynamic frames from the start of the window, such as `6x10,4x60`, or `0:60,300:600`.
+        reference_s: (start, stop) of the window whose mean position is the reference.
+        iterations: passes over the events on the final grid.
+        psf_mm: the FWHM of the resolution to model, or 0.
+        smooth_mm: the FWHM of a Gaussian applied afterwards, or 0.
+        calibration: Bq/mL per cps/mL, from a phantom reconstructed with the same corrections.
+        align_mumap: register the attenuation map to the head.
+        align_labels: register the labels to the image.
+        dicom: also write a DICOM series.
+    """
+    if labels is None and names is not None:
+        raise InputError("--names needs --labels")
+    reference_region = [reference_region] if isinstance(reference_region, str) else list(reference_region)
+    inputs = Inputs()
+    scan = inputs.scan(scan)
+    windows, undone = window_of(scan, start_s, stop_s, frames), None if poses is None else inputs.poses(poses)
+    if undone is not None and reference_s is not None:
+        undone = undone.relative_to(*reference_s)
+    regions = None if labels is None else inputs.regions(labels, names)
+    maps = inputs.attenuation("hardware", hardware), inputs.attenuation("mumap", mumap)
+    settings = {
+        "voxel_mm": voxel_mm, "start_s": windows[0, 0].item(), "stop_s": windows[-1, 1].item(), "frames": frames, "iterations": iterations,
+        "psf_mm": psf_mm, "smooth_mm": smooth_mm, "calibration": calibration, "reference_region": reference_region,
+        "align_mumap": align_mumap, "align_labels": align_labels, "dicom": dicom,
+    } | ({} if reference_s is None else {"reference_s": reference_s})
+    check_options(scan, maps[1], regions, settings)
+    result = reconstruct(Corrections(scan, undone, inputs.norm(norm), *maps, align_mumap), windows, settings)
+    if regions is not None:
+        result.regions, result.facts["Labels"] = placed_labels(result.mean_image, regions, align_labels)
+    result.sources = inputs.sources
+    return result

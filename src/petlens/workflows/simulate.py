@@ -1,0 +1,142 @@
+"""A simulated scan of a moving head, and the demonstration that runs on one."""
+
+import tempfile
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import pandas as pd
+
+from petlens.core import limits
+from petlens.core.errors import InputError, check_range
+from petlens.core.poses import Poses
+from petlens.core.regions import Regions
+from petlens.core.volume import Volume
+from petlens.io.images import as_activity
+from petlens.io.mmr_writer import write_mmr
+from petlens.io.nifti import write_nifti
+from petlens.io.output import Stage, Writer, save_stages
+from petlens.io.petsird_writer import write_petsird
+from petlens.io.pose_table import write_pose_table
+from petlens.io.scanner_file import read_scanner
+from petlens.io.scans import read_scan
+from petlens.io.tables import write_table
+from petlens.io.text import PathLike
+from petlens.simulation.emission import F18_HALF_LIFE_S, Acquiring, Simulator
+from petlens.simulation.head import restless_poses, synthetic_head
+from petlens.workflows.inputs import ImageLike, Inputs, PosesLike, Sources, command
+
+if TYPE_CHECKING:
+    from petlens.workflows.run import RunResult
+
+SCAN_NAMES = {"mmr": "scan.l", "petsird": "scan.petsird"}
+
+
+@dataclass(eq=False)
+class Simulation:
+    """A scan that is drawn as it is saved, so that it may be of any length.
+
+    Attributes:
+        poses: the true motion.
+        activity: the true activity.
+        mumap: the true attenuation.
+        regions: the synthetic head's labels, if that head was used.
+    """
+
+    poses: Poses
+    activity: Volume
+    mumap: Volume
+    regions: Regions | None
+    format: str
+    simulator: Simulator
+    sources: Sources
+
+    @property
+    def scan_name(self) -> str:
+        """The file to open after `save`."""
+        return SCAN_NAMES[self.format] + ".hdr" * (self.format == "mmr")
+
+    def write_scan(self, path: Path) -> None:
+        if self.format == "mmr":
+            write_mmr(path, self.simulator.batches(), F18_HALF_LIFE_S)
+        else:
+            write_petsird(path, self.simulator.scanner, self.simulator.batches())
+
+    def save(self, directory: PathLike) -> Path:
+        """Write the scan, true_pose.tsv, and the synthetic head's images and names."""
+        files: dict[str, Writer] = {SCAN_NAMES[self.format]: self.write_scan, "true_pose.tsv": partial(write_pose_table, poses=self.poses)}
+        if self.regions is not None:
+            images = {"activity": self.activity, "mumap": self.mumap, "labels": self.regions.labels}
+            files |= {f"{name}.nii.gz": partial(write_nifti, volume=volume) for name, volume in images.items()}
+            files["names.tsv"] = partial(write_table, table=pd.DataFrame({"index": self.regions.indices, "name": self.regions.names}))
+        settings = asdict(self.simulator.plan) | {"scanner": self.simulator.scanner.name, "format": self.format}
+        return save_stages(directory, "simulate", [Stage("simulate", self.sources, settings, files)])
+
+
+@command
+def simulate(
+    *,
+    activity: ImageLike | None = None,
+    mumap: ImageLike | None = None,
+    poses: PosesLike | None = None,
+    still: bool = False,
+    duration_s: float = 60.0,
+    prompts_per_s: float = 150_000.0,
+    scatter_fraction: float = 0.25,
+    randoms_fraction: float = 0.2,
+    scanner: PathLike = "mmr",
+    format: str | None = None,
+    seed: int = 0,
+) -> Simulation:
+    """Simulate an F-18 list-mode scan of a moving head.
+
+    Args:
+        activity: the head to scan. Without it, a synthetic head with named regions.
+        mumap: that head's attenuation in 1/cm. Without it, nothing attenuates.
+        poses: the motion. Without it, a made-up restless trace.
+        still: no motion at all.
+        duration_s: the length of the scan.
+        prompts_per_s: the rate at the start.
+        scatter_fraction: of the prompts that are not random.
+        randoms_fraction: of the prompts.
+        scanner: a built-in scanner's name, or a TOML file.
+        format: `mmr` or `petsird`. The default is `mmr` for that scanner and `petsird` for any other.
+        seed: the same seed gives the same events.
+    """
+    check_range("--duration", duration_s, 0.001, limits.DURATION_S)
+    check_range("--rate", prompts_per_s, 1, 2e7)
+    check_range("--scatter-fraction", scatter_fraction, 0, 0.95)
+    check_range("--randoms-fraction", randoms_fraction, 0, 0.99)
+    check_range("--seed", seed, 0, 2**63)
+    is_mmr, inputs = str(scanner).lower() == "mmr", Inputs()
+    format = format or ("mmr" if is_mmr else "petsird")
+    if format not in SCAN_NAMES or (format == "mmr" and not is_mmr):
+        raise InputError("--format must be petsird, or mmr with the scanner mmr")
+    if (mumap is not None and activity is None) or (still and poses is not None):
+        raise InputError("--mumap needs --activity, and --still excludes --poses")
+    if activity is None:
+        head = synthetic_head()
+        volume, attenuation, regions = head.activity, head.mumap, head.regions
+    else:
+        volume, regions = as_activity(inputs.image("activity", activity))[0], None
+        attenuation = inputs.attenuation("mumap", mumap) or volume.holding(0 * volume.data)
+    trace = Poses.still(duration_s) if still else restless_poses(duration_s) if poses is None else inputs.poses(poses)
+    plan = Acquiring(duration_s, prompts_per_s, scatter_fraction, randoms_fraction, seed)
+    simulator = Simulator(read_scanner(scanner), volume, attenuation, trace, plan)
+    return Simulation(trace, volume, attenuation, regions, format, simulator, inputs.sources)
+
+
+@command
+def demo() -> "RunResult":
+    """Simulate a short scan of a restless synthetic head, and do all that `run` does with it."""
+    from petlens.workflows.run import run
+
+    simulation = simulate(duration_s=24.0, prompts_per_s=170_000.0)
+    with tempfile.TemporaryDirectory() as folder:
+        simulation.write_scan(Path(folder, "scan.l"))
+        scan = read_scan(Path(folder, "scan.l"))
+        scan.notes.append("This scan is simulated, from a synthetic head and a made-up trace.")
+        options = {"voxel_mm": 3.0, "iterations": 1, "reference_s": (0.0, 6.0), "directions": 112}
+        result = run(scan, mumap=simulation.mumap, labels=simulation.regions, align_mumap=False, align_labels=False, **options)  # type: ignore[arg-type]
+    return replace(result, motion=replace(result.motion, sources={"scan": []}), recon=replace(result.recon, sources={"scan": []}))
