@@ -70,6 +70,11 @@ class Plan:
         return at_power(self.power, self.false_positives)
 
 
+def is_active(uptakes: Array) -> Array:
+    """A fair uptake. In a nearly cold region any relative change is hidden, which says little."""
+    return uptakes >= 0.35 * np.quantile(uptakes, 0.75) if len(uptakes) else np.zeros(0, bool)
+
+
 class Analysis:
     """One pass over the directions; all that follows is cheap, at any dose."""
 

@@ -37,12 +37,19 @@ def _alignment(to_image: Array, pet: Volume, fit: float) -> Alignment:
     return Alignment(matrix, float(displacement_mm(matrix, np.eye(4), brain_points_mm(pet.centroid_mm()))), fit)
 
 
+def _well_seen(pet: Volume) -> Array:
+    """The slices that are over 20 mm from the scanner's noisy ends."""
+    seen = (pet.data > 0).any(axis=(0, 1))
+    inner = ndimage.binary_erosion(seen, iterations=max(int(20 / pet.grid.voxel_mm[2]), 1))
+    return inner if inner.any() else seen
+
+
 def covered(pet: Volume, mumap: Volume, to_map: Array) -> float:
     """The share of the clear activity that lies in the map's tissue."""
-    soft = smooth(pet, 6)
-    bright = bright(soft, 0.5)
-    inside = sample(mumap, move(to_map, pet.grid.to_mm(np.argwhere(bright)))) > 0.02
-    return float(np.average(inside, weights=soft.data[bright]))
+    soft = smooth(pet.holding(pet.data * _well_seen(pet)), 8)
+    clear = bright(soft, 0.5)
+    inside = sample(mumap, move(to_map, pet.grid.to_mm(np.argwhere(clear)))) > 0.02
+    return float(np.average(inside, weights=soft.data[clear]))
 
 
 def check_covered(share: float) -> None:
@@ -60,8 +67,7 @@ def align_mumap(uncorrected: Volume, mumap: Volume, starts: list[Array]) -> Alig
     check_covered(max(shares) if max(shares) < 0.5 else 1.0)
     mask = ndimage.binary_fill_holes(bright(smooth(uncorrected, 8), 0.15))
     mask = ndimage.distance_transform_edt(~mask, sampling=uncorrected.grid.voxel_mm) < 12
-    seen = (uncorrected.data > 0).any(axis=(0, 1))
-    mask &= ndimage.binary_erosion(seen, iterations=int(20 / uncorrected.grid.voxel_mm[2]))
+    mask &= _well_seen(uncorrected)
     rooted = uncorrected.holding(np.sqrt(smooth(uncorrected, 3).data))
     to_map = register(rooted, coarsen(mumap, 2.0, 40.0), mask, (6.0, 3.0, 1.8), False, np.linalg.inv(start))
     found = _alignment(to_map, uncorrected, covered(uncorrected, mumap, to_map))

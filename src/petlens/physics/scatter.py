@@ -12,7 +12,7 @@ from petlens.imaging.resampling import resample
 from petlens.physics.lines import LineGrid, obliquity
 
 COLUMNS, RINGS = 56, 6
-RAY_VOXEL_MM, POINTS = 5.0, 2000
+RAY_VOXEL_MM, POINTS = 5.0, 1200
 AXIAL_MARGIN_MM = 20.0  # a moving head takes its scatter beyond the end rings
 COSINE_STEPS = 512
 KLEIN_NISHINA_511 = 3.6089  # total cross-section at 511 keV, in squared electron radii
@@ -117,7 +117,7 @@ def _on_lines(scanner: Scanner, pairs: Array, heights_mm: Array) -> Scatter:
     radius_mm = scanner.cylinder.radius_mm
     reach_mm = min(scanner.fov_radius_mm, 0.9 * radius_mm)
     low_mm, high_mm = np.array([-reach_mm, -reach_mm, heights_mm[0]]), np.array([reach_mm, reach_mm, heights_mm[-1]])
-    lines = LineGrid.around(low_mm, high_mm, reach_mm / 24, 20, 7, 7 / 6 * scanner.max_slope)
+    lines = LineGrid.around(low_mm, high_mm, reach_mm / 22, 16, 7, 7 / 6 * scanner.max_slope)
     angle, slope, offset, height = np.meshgrid(
         lines.angles_rad, lines.slopes, lines.offsets_mm, lines.heights_mm + lines.centre_mm[2], indexing="ij"
     )

@@ -1,15 +1,16 @@
 """From a model of the scan to the image of one time window."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from petlens.core import limits
 from petlens.core.compute import Array
 from petlens.core.errors import InputError
+from petlens.core.poses import Poses
 from petlens.core.volume import Grid, Volume
-from petlens.imaging.resampling import resample
+from petlens.imaging.resampling import resample, smooth
 from petlens.reconstruction.model import Model
 from petlens.reconstruction.osem import SUBSETS, Likelihood, osem
 from petlens.reconstruction.preview import image_grid, with_scatter
@@ -59,6 +60,17 @@ def converge(model: Model, blocks: Array, head: Volume) -> Converged:
     likelihood = Likelihood(model, sensitivity(model, sampled, grid))
     image = osem(likelihood, sampled, COARSE_UPDATES, resample(start, grid).data, COARSE_UPDATES // 2, "Coarse image")
     return Converged(model, Volume(image, grid.affine), scattered)
+
+
+def ignoring_motion(coarse: Converged, blocks: Array) -> Converged:
+    """The same window with the head taken to be still at its mean pose, so that the two images line up."""
+    model = coarse.model
+    mean = model.poses.at(model.scan.times_s(blocks[:: len(blocks) // 2000 + 1])).mean(0, keepdims=True)
+    model, grid = replace(model, poses=Poses(np.zeros(1), np.ones(1), mean)), coarse.image.grid
+    sampled = model.scan.sample(blocks, COARSE_PROMPTS)
+    likelihood = Likelihood(model, sensitivity(model, sampled, grid))
+    image = osem(likelihood, sampled, COARSE_UPDATES // 2, smooth(coarse.image, 15).data, COARSE_UPDATES // 2, "Uncorrected image")
+    return Converged(model, Volume(image, grid.affine), coarse.scattered)
 
 
 def refine(coarse: Converged, blocks: Array, grid: Grid, iterations: int, psf_mm: float) -> Volume:

@@ -6,7 +6,7 @@ import pandas as pd
 from petlens.core.compute import Array
 from petlens.core.regions import Regions
 from petlens.core.volume import Volume
-from petlens.detectability.analysis import Plan
+from petlens.detectability.analysis import Plan, is_active
 from petlens.report.content import Column, DoseCurves, Figure, Layer, Section, Table, count_text
 from petlens.report.drawing import drawing, log_axis, slices
 
@@ -35,9 +35,8 @@ RISK_COLUMNS = [
 
 
 def active(table: pd.DataFrame) -> pd.DataFrame:
-    """Regions with a fair uptake. In a nearly cold one, any relative change is hidden, which says little."""
     known = table[table["hidden_contrast"].notna()]
-    return known[known["uptake"] >= 0.15 * known["uptake"].quantile(0.75)]
+    return known[is_active(known["uptake"].to_numpy())]
 
 
 def _verdict(table: pd.DataFrame, plan: Plan) -> str:

@@ -23,7 +23,7 @@ def image_section(image: Volume, before: Volume | None, unit: str, mumap: Volume
     section.layers = [shown] + ([] if before is None else [activity_layer("Before motion correction", smooth(before, DISPLAY_FWHM_MM), shown)])
     bright = image.holding(image.data > shown.high / 2)
     middle_mm = (bright.centroid_mm() if bright.data.any() else image.grid.centre_mm) + np.array([12, 0, 0])
-    caption = "The image." if before is None else "The same events, before and after motion correction."
+    caption = "The image." if before is None else "The same window, before and after motion correction."
     slices(section.figures, "image", caption, section.layers[::-1], [middle_mm] * 2)
     if mumap is not None:
         slices(section.figures, "mumap_overlay", "Outlines of tissue and bone in the attenuation map, as it was used.", [shown], [middle_mm], (mumap, (0.05, 0.12)))

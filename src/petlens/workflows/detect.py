@@ -16,7 +16,7 @@ from petlens.core.poses import translation
 from petlens.core.regions import Regions
 from petlens.core.scanner import Scanner
 from petlens.core.volume import Volume
-from petlens.detectability.analysis import Analysis, Plan
+from petlens.detectability.analysis import Analysis, Plan, is_active
 from petlens.detectability.head import Head, fdg_uptake, painted_activity, water_around
 from petlens.io.images import as_activity
 from petlens.io.nifti import write_nifti
@@ -87,7 +87,7 @@ class DetectResult(Result):
     def _weakest(self) -> tuple[Array, Array]:
         """Among regions with a subregion and a fair uptake; a speck or a cold region is always the weakest otherwise."""
         first = self.analyses[0]
-        fair = (first.head.regions.volumes_ml >= first.plan.subregion_ml) & (first.uptakes >= 0.15 * np.quantile(first.uptakes, 0.75))
+        fair = (first.head.regions.volumes_ml >= first.plan.subregion_ml) & is_active(first.uptakes)
         return first.weakest_changes(self.chosen & fair, WEAKEST_CHANGES)
 
     def _stages(self) -> list[Stage]:

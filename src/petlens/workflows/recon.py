@@ -19,7 +19,7 @@ from petlens.imaging.resampling import region_means, smooth
 from petlens.io.nifti import write_nifti
 from petlens.io.output import Stage, Writer, write_json
 from petlens.io.tables import write_table
-from petlens.reconstruction.frames import converge, refine, windows_s
+from petlens.reconstruction.frames import COARSE_PROMPTS, Converged, converge, ignoring_motion, refine, windows_s
 from petlens.reconstruction.preview import image_grid
 from petlens.workflows.corrections import Corrections
 from petlens.workflows.info import info
@@ -50,6 +50,7 @@ class ReconResult(Result):
         sidecar: the content of pet.json, with the unit and each frame's counts.
         mumap: the attenuation map as it was used.
         regions: the labels as they were used.
+        before: with `compare`, the image without motion correction.
     """
 
     command = "recon"
@@ -161,14 +162,24 @@ def reconstruct(corrections: Corrections, windows: Array, settings: dict[str, An
     scan, grid = corrections.scan, image_grid(corrections.model, corrections.head, settings["voxel_mm"])
     if np.prod(grid.shape, dtype=float) * max(len(windows), 10) > limits.OUTPUT_VOXELS:
         raise InputError(f"{len(windows)} frames of {grid.shape} voxels are more than the limit: use larger voxels or fewer frames")
+
+    def finished(coarse: Converged, blocks: Array) -> Array:
+        image = refine(coarse, blocks, grid, settings["iterations"], settings["psf_mm"])
+        return smooth(image, settings["smooth_mm"]).data * np.float32(1000 * (settings["calibration"] or 1))
+
     data, counts = np.zeros((*grid.shape, len(windows)), np.float32), np.zeros((len(windows), 4))
     for frame, window in enumerate(progress(windows, len(windows), "Frames" if len(windows) > 1 else None)):
         blocks = scan.blocks(*window)
         if scan.prompts[blocks].any():
             coarse = converge(corrections.during(*window), blocks, corrections.head)
-            image = refine(coarse, blocks, grid, settings["iterations"], settings["psf_mm"])
-            data[..., frame] = smooth(image, settings["smooth_mm"]).data * 1000 * (settings["calibration"] or 1)
+            data[..., frame] = finished(coarse, blocks)
             counts[frame] = *(each[blocks].sum(dtype=float) for each in (scan.prompts, scan.delayeds, scan.live_s)), coarse.scattered
+    before = None
+    if settings["compare"]:
+        blocks = np.concatenate([scan.blocks(*window) for window in windows])
+        if len(windows) > 1:
+            coarse = converge(corrections.during(windows[0, 0], windows[-1, 1]), blocks, corrections.head)
+        before = Volume(finished(ignoring_motion(coarse, blocks), scan.sample(blocks, 2 * COARSE_PROMPTS)), grid.affine)
     prompts, delayeds, live_s, scattered = counts.T
     unit = UNCALIBRATED if settings["calibration"] is None else "Bq/mL"
     sidecar = pet_sidecar(scan, windows, unit, corrections.applied, settings) | {
@@ -180,7 +191,7 @@ def reconstruct(corrections: Corrections, windows: Array, settings: dict[str, An
     }
     remarks = corrections.notes + [f"{(prompts == 0).sum()} frames hold no events and are left at zero."] * bool((prompts == 0).any())
     image = Volume(data if settings["frames"] else data[..., 0], grid.affine)
-    return ReconResult(image, windows, sidecar, corrections.model.mumap, remarks=remarks, facts={"Scan": info(scan).line(), **corrections.facts}, settings=settings)
+    return ReconResult(image, windows, sidecar, corrections.model.mumap, before=before, remarks=remarks, facts={"Scan": info(scan).line(), **corrections.facts}, settings=settings)
 
 
 def placed_labels(image: Volume, regions: Regions, align: bool) -> tuple[Regions, str]:
@@ -216,6 +227,7 @@ def recon(
     align_mumap: bool = True,
     align_labels: bool = True,
     dicom: bool = False,
+    compare: bool = False,
 ) -> ReconResult:
     """Reconstruct a scan, with every event moved back to the reference position.
 
@@ -240,6 +252,7 @@ def recon(
         align_mumap: register the attenuation map to the head.
         align_labels: register the labels to the image.
         dicom: also write a DICOM series.
+        compare: also reconstruct the window, from up to about 60 million prompts, without motion correction.
     """
     if labels is None and names is not None:
         raise InputError("--names needs --labels")
@@ -254,7 +267,7 @@ def recon(
     settings = {
         "voxel_mm": voxel_mm, "start_s": windows[0, 0].item(), "stop_s": windows[-1, 1].item(), "frames": frames, "iterations": iterations,
         "psf_mm": psf_mm, "smooth_mm": smooth_mm, "calibration": calibration, "reference_region": reference_region,
-        "align_mumap": align_mumap, "align_labels": align_labels, "dicom": dicom,
+        "align_mumap": align_mumap, "align_labels": align_labels, "dicom": dicom, "compare": compare and poses is not None,
     } | ({} if reference_s is None else {"reference_s": reference_s})
     check_options(scan, maps[1], regions, settings)
     result = reconstruct(Corrections(scan, undone, inputs.norm(norm), *maps, align_mumap), windows, settings)

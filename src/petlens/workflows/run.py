@@ -125,13 +125,9 @@ def run(
         raise InputError("--names needs --labels")
 
     moved = staged(kept, "motion", motion, scan=scan, poses=poses, mr=mr, **tracking)
-    image = staged(kept, "recon", recon, poses=moved.poses, mumap=mumap, labels=labels, names=names, **shared, **options)
+    image = staged(kept, "recon", recon, poses=moved.poses, mumap=mumap, labels=labels, names=names, compare=True, **shared, **options)
     del image.sources["poses"]
     same = {key: options[key] for key in ("start_s", "stop_s", "frames") if key in options} | {"align_mumap": False}
-    looks = {key: value for key, value in options.items() if key in ("voxel_mm", "iterations", "psf_mm", "smooth_mm", "calibration")}
-    whole = {"start_s": image.windows_s[0, 0].item(), "stop_s": image.windows_s[-1, 1].item(), "align_mumap": False}
-    blurred_map = image.mumap and image.mumap.moved(moved.poses.mean_over(0, scan.duration_s))
-    before = staged(kept, "uncorrected", recon, mumap=blurred_map, **shared, **whole, **looks)
     corrected = image
     if image.mumap is None:
         outline = _outline(image.mean_image, 0.15)
@@ -141,4 +137,4 @@ def run(
     limits.remarks += ["For detectability, the head is modelled as water inside the outline of its activity."] * (image.mumap is None)
     if image.regions is not None:
         moved = replace(moved, points_mm=image.regions.centroids_mm)
-    return RunResult(moved, replace(image, before=before.image), limits)
+    return RunResult(moved, image, limits)

@@ -132,11 +132,11 @@ def demo() -> "RunResult":
     """Simulate a short scan of a restless synthetic head, and do all that `run` does with it."""
     from petlens.workflows.run import run
 
-    simulation = simulate(duration_s=24.0, prompts_per_s=170_000.0)
+    simulation = simulate(duration_s=20.0)
     with tempfile.TemporaryDirectory() as folder:
         simulation.write_scan(Path(folder, "scan.l"))
         scan = read_scan(Path(folder, "scan.l"))
         scan.notes.append("This scan is simulated, from a synthetic head and a made-up trace.")
-        options = {"voxel_mm": 3.0, "iterations": 1, "reference_s": (0.0, 6.0), "directions": 112}
+        options = {"voxel_mm": 3.0, "iterations": 1, "reference_s": (0.0, 5.0), "directions": 112}
         result = run(scan, mumap=simulation.mumap, labels=simulation.regions, align_mumap=False, align_labels=False, **options)  # type: ignore[arg-type]
     return replace(result, motion=replace(result.motion, sources={"scan": []}), recon=replace(result.recon, sources={"scan": []}))
