@@ -22,7 +22,16 @@ HEADS = {
     "head": ["neuromorphometrics.nii.gz", "neuromorphometrics_labels.csv"],
     "head2": ["aparc+aseg_mni152.nii.gz", "aparc+aseg_labels.csv", "--offset", "-8", "5", "-10"],
 }
-TRACES = {"40001": "head", "40088": "head2", "40073": "head", "40085": "head", "40010": "head2", "40095": "head", "40051": "head", "40076": "head"}
+TRACES = {
+    "40001": "head",
+    "40088": "head2",
+    "40073": "head",
+    "40085": "head",
+    "40010": "head2",
+    "40095": "head",
+    "40051": "head",
+    "40076": "head",
+}
 # Seconds, then mm and degrees.
 MADE_UP = {
     "lasting": [[0, 0, 0, 0, 0, 0, 0], [30, 0, 0, 0, 0, 0, 0], [30.5, 7, -4, 8, 4, -2, 5], [65, 7, -4, 8, 4, -2, 5], [65.5, -5, 3, 11, -3, 3, -4], [100, -5, 3, 11, -3, 3, -4]],
@@ -45,7 +54,9 @@ class Case:
     activity_end: str | None = None
 
 
-CASES = {name: Case(seed, trace=name, head=head) for seed, (name, head) in zip((1, 7, 8, 12, 13, 14, 15, 16), TRACES.items())} | {
+CASES = {
+    name: Case(seed, trace=name, head=head) for seed, (name, head) in zip((1, 7, 8, 12, 13, 14, 15, 16), TRACES.items())
+} | {
     "still100": Case(2, 100, hardware=False),
     "jerks": Case(3, trace="jerks"),
     "low": Case(4, trace="40073", rate=30e3),
@@ -70,7 +81,9 @@ class Bench:
         parser = argparse.ArgumentParser(description=description)
         parser.add_argument("work", type=Path, help="a folder outside the checkout, for scans and peers")
         parser.add_argument("names", nargs="*", help=f"any of {', '.join(names)}; all by default")
-        parser.add_argument("--shared", type=Path, default=ROOT.parent / "shared", help="data and the reference scanner")
+        parser.add_argument(
+            "--shared", type=Path, default=ROOT.parent / "shared", help="data and the reference scanner"
+        )
         given = parser.parse_args()
         (given.work / "scans").mkdir(parents=True, exist_ok=True)
         return cls(given.shared.resolve(), given.work.resolve()), given.names or list(names)
@@ -92,7 +105,14 @@ class Bench:
         folder = self.work / name
         if not (folder / "labels.nii.gz").exists():
             atlas, names, *more = HEADS[name]
-            self.reference("phantom.py", self.shared / "data/atlas" / atlas, self.shared / "data/atlas" / names, *more, "-o", folder)
+            self.reference(
+                "phantom.py",
+                self.shared / "data/atlas" / atlas,
+                self.shared / "data/atlas" / names,
+                *more,
+                "-o",
+                folder,
+            )
         if not (folder / "activity_early.nii.gz").exists():
             _write_variants(folder)
         return folder
@@ -108,14 +128,23 @@ class Bench:
         keys = np.array(MADE_UP.get(name, [[0] * 7, [1] + [0] * 6]), float) * [1, 1, 1, 1, *[np.pi / 180] * 3]
         onset_s = np.arange(0, keys[-1, 0], 0.1)
         parameters = np.column_stack([np.interp(onset_s + 0.05, keys[:, 0], column) for column in keys.T[1:]])
-        write_pose_table(path := self.work / f"{name or 'still'}.pose.tsv", Poses(onset_s, np.full(len(onset_s), 0.1), parameters))
+        write_pose_table(
+            path := self.work / f"{name or 'still'}.pose.tsv", Poses(onset_s, np.full(len(onset_s), 0.1), parameters)
+        )
         return path
 
     def scan(self, name):
         case, prefix = CASES[name], self.work / "scans" / name
         if not prefix.with_suffix(".truth.json").exists():
             head = self.head(case.head)
-            options = ["--activity", head / f"{case.activity}.nii.gz", "--mumap", head / "mumap.nii.gz", "--seed", case.seed]
+            options = [
+                "--activity",
+                head / f"{case.activity}.nii.gz",
+                "--mumap",
+                head / "mumap.nii.gz",
+                "--seed",
+                case.seed,
+            ]
             options += ["--duration", case.duration_s, "--rate", case.rate, *["--hardware"] * case.hardware]
             options += ["--poses", self.trace(case.trace)] if case.trace else []
             options += ["--activity-end", head / f"{case.activity_end}.nii.gz"] if case.activity_end else []
@@ -126,7 +155,11 @@ class Bench:
         case = CASES[name]
         write_pose_table(path := self.work / f"scored-{os.getpid()}.tsv", poses)
         labels = self.head(case.head) / "labels.nii.gz"
-        return json.loads(self.reference("score.py", path, self.trace(case.trace), labels, "--duration", case.duration_s, "--frame", frame_s))
+        return json.loads(
+            self.reference(
+                "score.py", path, self.trace(case.trace), labels, "--duration", case.duration_s, "--frame", frame_s
+            )
+        )
 
 
 def _write_variants(folder):
@@ -158,7 +191,11 @@ def timed(work, repeats=1):
 
 def measured_process(line, **options):
     """Seconds and peak resident memory in GB of a command. GNU time reports it, so this process's own is not counted."""
-    seconds, done = timed(lambda: subprocess.run(["/usr/bin/time", "-f", "%M", *map(str, line)], check=True, capture_output=True, text=True, **options))
+    seconds, done = timed(
+        lambda: subprocess.run(
+            ["/usr/bin/time", "-f", "%M", *map(str, line)], check=True, capture_output=True, text=True, **options
+        )
+    )
     return seconds, int(done.stderr.split()[-1]) / 1e6
 
 

@@ -42,11 +42,27 @@ def measure(bench):
     theirs, theirs_s = [], 0.0
     for volume, _ in cases:
         write_nifti(moving, volume)
-        options = ["-ref", fixed, "-flo", moving, "-aff", result, "-res", bench.work / "moved.nii", "-omp", str(threads())]
+        options = [
+            "-ref",
+            fixed,
+            "-flo",
+            moving,
+            "-aff",
+            result,
+            "-res",
+            bench.work / "moved.nii",
+            "-omp",
+            str(threads()),
+        ]
         started = time.perf_counter()
         subprocess.run([bench.peers / "bin/reg_aladin", "-rigOnly", "-voff", *options], check=True, capture_output=True)
         theirs_s += (time.perf_counter() - started) / len(cases)
         theirs.append(np.loadtxt(result))
     ours_mm, theirs_mm = (displacement_mm(np.array(found), truth, points_mm).mean() for found in (ours, theirs))
     yield "MR registration, per volume", f"{ours_s:.2f} s", f"reg_aladin {theirs_s:.2f} s", theirs_s / ours_s
-    yield "MR registration, mean largest error", f"{ours_mm:.2f} mm", f"reg_aladin {theirs_mm:.2f} mm", theirs_mm / ours_mm
+    yield (
+        "MR registration, mean largest error",
+        f"{ours_mm:.2f} mm",
+        f"reg_aladin {theirs_mm:.2f} mm",
+        theirs_mm / ours_mm,
+    )

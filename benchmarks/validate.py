@@ -18,7 +18,13 @@ from petlens.io.pose_table import read_pose_table
 def information(bench):
     head, folder = bench.head(), bench.shared / "reference/information"
     counted = pd.read_csv(folder / "information.tsv", sep="\t").set_index("index")["information"]
-    options = {"activity": head / "activity.nii.gz", "mumap": head / "mumap.nii.gz", "scanner": "mmr", "events": 1e7, "scatter_fraction": 0.25}
+    options = {
+        "activity": head / "activity.nii.gz",
+        "mumap": head / "mumap.nii.gz",
+        "scanner": "mmr",
+        "events": 1e7,
+        "scatter_fraction": 0.25,
+    }
     found = petlens.detect(folder / "balls.nii.gz", **options).table.set_index("index")["information"]
     print("information over counted:", (found / counted).round(3).to_dict())
     one, other = (petlens.detect(head / "labels.nii.gz", directions=count, **options).table for count in (224, 448))
@@ -30,22 +36,38 @@ def regression(bench):
     scan, truth = petlens.read_scan(bench.scan("40001")), read_pose_table(bench.trace("40001"))
     for method in ("nearest", "rbf", "safe"):
         found = [petlens.motion(scan, truth[phase::28], method=method, frame_s=2).poses for phase in range(0, 28, 2)]
-        print(method, "raw MMD over phases:", round(np.mean([bench.score(poses, "40001", 2)["raw_mmd"] for poses in found]), 2))
+        print(
+            method,
+            "raw MMD over phases:",
+            round(np.mean([bench.score(poses, "40001", 2)["raw_mmd"] for poses in found]), 2),
+        )
 
 
 def tracker(bench, names=(*TRACES, "jerks", "low", "still", "drift", "far", "early")):
     for name in names:
         poses = petlens.motion(bench.scan(name), method="track").poses
-        print(name, {key: round(value, 3) for key, value in bench.score(poses, name).items()}, "untracked", (~poses.tracked).sum())
+        print(
+            name,
+            {key: round(value, 3) for key, value in bench.score(poses, name).items()},
+            "untracked",
+            (~poses.tracked).sum(),
+        )
 
 
 def mr(bench):
     """An MR series that is the head's own attenuation plus activity, moved by the trace, over the first 200 s."""
     head, truth = bench.head(), read_pose_table(bench.trace("40001"))
     anatomy = read_nifti(head / "activity.nii.gz")
-    grid = petlens.Volume(np.zeros((64, 80, 48)), np.array([[3, 0, 0, -90], [0, 3, 0, -130], [0, 0, 3.5, -70], [0, 0, 0, 1.0]])).grid
+    grid = petlens.Volume(
+        np.zeros((64, 80, 48)), np.array([[3, 0, 0, -90], [0, 3, 0, -130], [0, 0, 3.5, -70], [0, 0, 0, 1.0]])
+    ).grid
     soft, random = smooth(anatomy.holding(np.sqrt(anatomy.data)), 3), np.random.default_rng(0)
-    volumes = [ndimage.affine_transform(soft.data, np.linalg.inv(matrix @ soft.affine) @ grid.affine, output_shape=grid.shape, order=1) for matrix in truth.matrices[:100]]
+    volumes = [
+        ndimage.affine_transform(
+            soft.data, np.linalg.inv(matrix @ soft.affine) @ grid.affine, output_shape=grid.shape, order=1
+        )
+        for matrix in truth.matrices[:100]
+    ]
     series = np.stack(volumes, -1) + random.normal(0, 0.04, (*grid.shape, 100))
     write_nifti(path := bench.work / "bold.nii", petlens.Volume(series.astype("f4"), grid.affine))
     assert len(read_mr([path], 2.0).volumes) == 100
@@ -82,7 +104,10 @@ def recon(bench):
     compare("uncorrected against true poses", means("lasting"), true)
     means("still100b", "head2")
     image = petlens.recon(bench.scan("hot"), mumap=bench.head() / "mumap.nii.gz").image
-    print("hot spot off by, mm:", (image.holding(np.maximum(image.data - 0.4 * image.data.max(), 0)).centroid_mm() - HOT_SPOT_MM).round(2))
+    print(
+        "hot spot off by, mm:",
+        (image.holding(np.maximum(image.data - 0.4 * image.data.max(), 0)).centroid_mm() - HOT_SPOT_MM).round(2),
+    )
 
 
 def audit(bench):
@@ -92,7 +117,11 @@ def audit(bench):
     def test(words, name, image, **more):
         result = petlens.audit(bench.scan(name), image, **(options | more))
         z = result.z.data[result.z.data != 0]
-        print(f"{words}: sd of z {z.std():.2f}, largest |z| {np.abs(z).max():.1f}, shift {result.shift_mm:.1f} mm,", result.findings.head(3).round(2).to_numpy().tolist(), result.spots)
+        print(
+            f"{words}: sd of z {z.std():.2f}, largest |z| {np.abs(z).max():.1f}, shift {result.shift_mm:.1f} mm,",
+            result.findings.head(3).round(2).to_numpy().tolist(),
+            result.spots,
+        )
         return result
 
     test("truth", "still100", truth)
@@ -110,7 +139,9 @@ def audit(bench):
 def audit_seeds(bench):
     for name in ("still100b", "lasting", *(name for name in CASES if name.startswith("seed"))):
         head, trace = bench.head(CASES[name].head), CASES[name].trace
-        result = petlens.audit(bench.scan(name), head / "activity.nii.gz", mumap=head / "mumap.nii.gz", poses=trace and bench.trace(trace))
+        result = petlens.audit(
+            bench.scan(name), head / "activity.nii.gz", mumap=head / "mumap.nii.gz", poses=trace and bench.trace(trace)
+        )
         z = result.z.data[result.z.data != 0]
         print(f"{name}: {len(result.findings)} findings, sd of z {z.std():.2f}, largest |z| {np.abs(z).max():.1f}")
 

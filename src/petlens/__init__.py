@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from petlens.core.compute import set_threads
+    from petlens.core.compute import set_device, set_threads
     from petlens.core.errors import InputError
     from petlens.core.poses import Poses
     from petlens.core.regions import Regions
@@ -43,11 +43,33 @@ _HOMES = {
     "read_scan": "io.scans",
     "recon": "workflows.recon",
     "run": "workflows.run",
+    "set_device": "core.compute",
     "set_threads": "core.compute",
     "simulate": "workflows.simulate",
     "study": "workflows.study",
 }
-__all__ = ["InputError", "Plan", "PoseFile", "Poses", "Regions", "Scan", "Volume", "audit", "bids", "demo", "detect", "info", "motion", "read_scan", "recon", "run", "set_threads", "simulate", "study"]
+__all__ = [
+    "InputError",
+    "Plan",
+    "PoseFile",
+    "Poses",
+    "Regions",
+    "Scan",
+    "Volume",
+    "audit",
+    "bids",
+    "demo",
+    "detect",
+    "info",
+    "motion",
+    "read_scan",
+    "recon",
+    "run",
+    "set_device",
+    "set_threads",
+    "simulate",
+    "study",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -20,9 +20,13 @@ def _gather_pose_file(options: dict[str, Any]) -> None:
     described = {"format": "poses_format", "image": "poses_image", "times": "poses_times"}
     if "poses" in options:
         described |= {"tr_s": "tr_s", "start_s": "mr_start_s"}
-        options["poses"] = petlens.PoseFile(options["poses"], **{field: options.pop(key, None) for field, key in described.items()})
+        options["poses"] = petlens.PoseFile(
+            options["poses"], **{field: options.pop(key, None) for field, key in described.items()}
+        )
     elif options.keys() & {*described.values(), *(() if "mr" in options else ("tr_s", "mr_start_s"))}:
-        raise InputError("--poses-format, --poses-image and --poses-times need --poses; --tr and --mr-start need it or --mr")
+        raise InputError(
+            "--poses-format, --poses-image and --poses-times need --poses; --tr and --mr-start need it or --mr"
+        )
 
 
 def _print_info(found: Any, as_json: bool) -> None:
@@ -41,11 +45,16 @@ def _perform(command: str, options: dict[str, Any]) -> int:
     if "threads" in options:
         compute.set_threads(options.pop("threads"))
     compute.set_device(options.pop("device", "cpu"))
-    _gather_pose_file(options)
+    if command != "study":
+        _gather_pose_file(options)
     if "axes" in options:
         options["scan"] = petlens.read_scan(options["scan"], options.pop("axes"))
     if "scanner" in options:
-        options["scanner"] = [name for given in options["scanner"] for name in ([given] if given.lower().endswith(".toml") else given.split(","))]
+        options["scanner"] = [
+            name
+            for given in options["scanner"]
+            for name in ([given] if given.lower().endswith(".toml") else given.split(","))
+        ]
         if command == "simulate":
             if len(options["scanner"]) > 1:
                 raise InputError("simulate takes one --scanner")
@@ -61,9 +70,14 @@ def _perform(command: str, options: dict[str, Any]) -> int:
         result.save(output)
     for line in [*getattr(result, "verdicts", []), *(f"Note: {note}" for note in getattr(result, "notes", []))]:
         print(_one_line(line))
-    print(f"Wrote {output / (result.scan_name if command == 'simulate' else 'report.html')}")
+    written = (
+        result.scan_name if command == "simulate" else "" if options.get("level") == "participant" else "report.html"
+    )
+    print(_one_line(f"Wrote {output / written}"))
     if failed := getattr(result, "failed", None):
-        raise InputError(f"{len(failed)} of the scans failed: " + "; ".join(f"{name}: {cause}" for name, cause in failed.items()))
+        raise InputError(
+            f"{len(failed)} of the scans failed: " + "; ".join(f"{name}: {cause}" for name, cause in failed.items())
+        )
     return 0
 
 

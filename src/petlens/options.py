@@ -44,7 +44,9 @@ OPTIONS: dict[str, dict[str, Any]] = {
     "--axes": _text("XYZ", "where a PETSIRD file's axes point in the patient (default: LPS)"),
     "--poses": _text("FILE", "a pose table, or another program's realignment"),
     "--traces": _text("FILE", "a pose table for each scan, dense enough to score against", "traces", **SEVERAL),
-    "--poses-format": _text("NAME", "spm, fsl, afni, itk, niftyreg, lta, fmriprep or petprep, where the name does not tell"),
+    "--poses-format": _text(
+        "NAME", "spm, fsl, afni, itk, niftyreg, lta, fmriprep or petprep, where the name does not tell"
+    ),
     "--poses-image": _text("IMAGE", "the realignment's reference image, for FSL, AFNI, fMRIPrep and PETPrep"),
     "--poses-times": _text("FILE", "onset and duration of each pose, as a table or a BIDS PET sidecar"),
     "--mr": _text("IMAGE", "4-D MR series: NIfTI with a BIDS sidecar, or DICOM folders", **SEVERAL),
@@ -53,7 +55,9 @@ OPTIONS: dict[str, dict[str, Any]] = {
     "--method": _text("M", "auto (default), track, safe, nearest, interpolate, linear or rbf", type=str.lower),
     "--frame": _number("S", "the length of a pose frame (default: 1)", "frame_s"),
     "--surrogate": _text("NAME", "what the regressions use: pca (default), rate or moments", type=str.lower),
-    "--reference": _text("START:STOP", "the window, in s, whose mean position is the reference", "reference_s", type=window),
+    "--reference": _text(
+        "START:STOP", "the window, in s, whose mean position is the reference", "reference_s", type=window
+    ),
     "--labels": _text("IMAGE", "regions, as NIfTI or FreeSurfer .mgz"),
     "--names": _text("TABLE", "columns index and name, or a FreeSurfer colour table"),
     "--mumap": _text("IMAGE", "the head's attenuation: NIfTI or Interfile in 1/cm, or DICOM"),
@@ -89,7 +93,9 @@ OPTIONS: dict[str, dict[str, Any]] = {
     "--subregion-ml": _number("ML", "the volume of each subregion (default: 2)"),
     "--beta": _number("B", "the power of the volume in information_beta (default: 1)"),
     "--directions": _number("N", "directions to sum the information over (default: 224)", type=int),
-    "--spot": _number("MM", "x y z of a spot to give a verdict on; may be repeated", "spots_mm", nargs=3, action="append"),
+    "--spot": _number(
+        "MM", "x y z of a spot to give a verdict on; may be repeated", "spots_mm", nargs=3, action="append"
+    ),
     "--spot-mask": _text("IMAGE", "a spot, as a mask"),
     "--spot-ml": _number("ML", "the volume of a spot, and of the ball searched for (default: 2)"),
     "--still": _switch("no motion"),
@@ -117,14 +123,38 @@ COMMANDS = {  # an exclamation mark makes an option required
     "demo": ("do all that run does, on a simulated scan", "--output"),
     "info": ("count a scan's events", "scan --json --axes"),
     "motion": ("find the head's pose in every frame", f"scan --output! {FOREIGN} {TRACKING} --labels --axes"),
-    "recon": ("reconstruct an image, undoing the motion in --poses", f"scan --output! {FOREIGN} {MODEL} {IMAGE} --dicom --compare --axes"),
-    "detect": ("compute the contrast that each region can hide", f"--output! --scanner! --events! {HEAD} --regions {ASKED}"),
-    "audit": ("test an image against its raw data", f"scan image --output! {MODEL.replace('--mumap', '--mumap!')} {FOREIGN} --spot --spot-mask --spot-ml --contrast --axes"),
-    "run": ("motion, recon and detect for one scan", f"scan --output! {MODEL} {FOREIGN} {TRACKING} {IMAGE} --dicom {ASKED} --axes"),
-    "simulate": ("write a list-mode scan of a moving head", "--output! --activity --mumap --poses --still --duration --rate --scatter-fraction --randoms-fraction --scanner --format --seed"),
-    "study motion": ("the comparison of pose estimators by Gillman et al.", "scans --output! --traces! --labels --activity --mumap --rate --seed"),
-    "study detectability": ("the five figures of Merabet et al.", f"--output! --scanner --events {HEAD} --risk --subregion-ml --directions"),
-    "bids": ("process a BIDS cohort", f"bids_dir out_dir level --participant-label --session-label --run-label --freesurfer --names --no-mr --scheduler --workers --frame {IMAGE} {ASKED}"),
+    "recon": (
+        "reconstruct an image, undoing the motion in --poses",
+        f"scan --output! {FOREIGN} {MODEL} {IMAGE} --dicom --compare --axes",
+    ),
+    "detect": (
+        "compute the contrast that each region can hide",
+        f"--output! --scanner! --events! {HEAD} --regions {ASKED}",
+    ),
+    "audit": (
+        "test an image against its raw data",
+        f"scan image --output! {MODEL.replace('--mumap', '--mumap!')} {FOREIGN} --spot --spot-mask --spot-ml --contrast --axes",
+    ),
+    "run": (
+        "motion, recon and detect for one scan",
+        f"scan --output! {MODEL} {FOREIGN} {TRACKING} {IMAGE} --dicom {ASKED} --axes",
+    ),
+    "simulate": (
+        "write a list-mode scan of a moving head",
+        "--output! --activity --mumap --poses --still --duration --rate --scatter-fraction --randoms-fraction --scanner --format --seed",
+    ),
+    "study motion": (
+        "the comparison of pose estimators by Gillman et al.",
+        "scans --output! --traces! --tr --labels --activity --mumap --rate --seed",
+    ),
+    "study detectability": (
+        "the five figures of Merabet et al.",
+        f"--output! --scanner --events {HEAD} --risk --subregion-ml --directions",
+    ),
+    "bids": (
+        "process a BIDS cohort",
+        f"bids_dir out_dir level --participant-label --session-label --run-label --freesurfer --names --no-mr --scheduler --workers --frame {IMAGE} {ASKED}",
+    ),
 }
 
 
@@ -135,16 +165,22 @@ class Parser(argparse.ArgumentParser):
 
 def parser() -> Parser:
     style: dict[str, Any] = {"argument_default": argparse.SUPPRESS, "allow_abbrev": False}
-    root = Parser(prog="petlens", description="Head motion and regional detectability from brain PET list-mode data.", **style)
+    root = Parser(
+        prog="petlens", description="Head motion and regional detectability from brain PET list-mode data.", **style
+    )
     root.add_argument("--version", **_switch("print the version"))
     root.add_argument("--threads", **OPTIONS["--threads"])
     groups = {"": root.add_subparsers(dest="command", metavar="COMMAND")}
     for name, (summary, options) in COMMANDS.items():
         group, _, last = name.rpartition(" ")
         if group not in groups:
-            holder = groups[""].add_parser(group, help="repeat a published experiment: motion or detectability", **style)
+            holder = groups[""].add_parser(
+                group, help="repeat a published experiment: motion or detectability", **style
+            )
             groups[group] = holder.add_subparsers(dest="kind", required=True)
-        command = groups[group].add_parser(last, help=summary, description=summary[0].upper() + summary[1:] + ".", **style)
+        command = groups[group].add_parser(
+            last, help=summary, description=summary[0].upper() + summary[1:] + ".", **style
+        )
         for word in [*options.split(), "--threads", "--device"]:
             flag = word.rstrip("!")
             flags = [flag, *ALIASES.get(flag, []), *(["--poses"] if flag == "--traces" else [])]

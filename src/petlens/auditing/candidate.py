@@ -35,7 +35,11 @@ class Placed:
 def place(image: Volume, own: Volume) -> Placed:
     soft = smooth(own, 6)
     brain = ndimage.binary_fill_holes(bright(soft, 0.4))
-    fitted = ndimage.binary_erosion(brain) if (resample(image, own.grid).data[~brain] > 0).mean() < 0.2 else ndimage.binary_dilation(brain, iterations=2)
+    fitted = (
+        ndimage.binary_erosion(brain)
+        if (resample(image, own.grid).data[~brain] > 0).mean() < 0.2
+        else ndimage.binary_dilation(brain, iterations=2)
+    )
     coarse = resample(smooth(image, 4), own.grid)
     starts = [np.eye(4), translation(image.centroid_mm() - own.centroid_mm())]
     start = max(starts, key=lambda matrix: correlation(soft, image, fitted, matrix))
@@ -45,7 +49,9 @@ def place(image: Volume, own: Volume) -> Placed:
     moved = image.moved(matrix)
     data = resample(smooth(moved, 3), own.grid).data
     if (likeness := correlation(soft, smooth(own.holding(data), 5), fitted, np.eye(4))) < MIN_CORRELATION:
-        raise InputError(f"the image is not of this scan: even aligned, it correlates with the data by only {likeness:.2f}")
+        raise InputError(
+            f"the image is not of this scan: even aligned, it correlates with the data by only {likeness:.2f}"
+        )
     covered = resample(moved.holding(ndimage.binary_fill_holes(moved.data != 0)), own.grid).data > 0.999
     stripped = own.data[~ndimage.binary_dilation(covered, iterations=2)].sum() > 0.02 * own.data.sum()
     covered = ndimage.binary_erosion(covered) if stripped else np.ones_like(covered)
@@ -68,7 +74,9 @@ def allowances(placed: Placed, own: Volume) -> list[Array]:
     return [image, *details, details[2] * radius2, *(image * power for power in powers), *motions, outside]
 
 
-def forgive(placed: Placed, own: Volume, information: Information, gradient_at: Callable[[Array], Array]) -> tuple[Array, Array]:
+def forgive(
+    placed: Placed, own: Volume, information: Information, gradient_at: Callable[[Array], Array]
+) -> tuple[Array, Array]:
     """The allowed version of the image that the data like best, and the gradient of the log likelihood there."""
     basis = np.array(allowances(placed, own))
     flat = basis.reshape(len(basis), -1)

@@ -117,7 +117,9 @@ class Audit:
         score = float(np.vdot(probe.astype(float), self.gradient))
         limit = -special.ndtri(SPOT_ERROR / 2)
         detectable = (limit + special.ndtri(SPOT_POWER)) * np.sqrt(variance) / response
-        found = SpotVerdict("", score / np.sqrt(variance), score / response, float(detectable), self._shown(shares, level))
+        found = SpotVerdict(
+            "", score / np.sqrt(variance), score / response, float(detectable), self._shown(shares, level)
+        )
         if abs(found.z_score) > limit:
             return replace(found, verdict="contradicted")
         enough = max(abs(contrast), abs(found.shown)) >= detectable
@@ -126,6 +128,8 @@ class Audit:
     def _shown(self, shares: Array, level: float) -> float:
         """How far a spot lies outside the range of like-sized spots around it, relative to its own level."""
         volume_ml = float(shares.sum()) * self.grid.voxel_ml
-        away_mm = ndimage.distance_transform_edt(shares < shares.max() / 2, sampling=VOXEL_MM) - ball_radius_mm(volume_ml)
+        away_mm = ndimage.distance_transform_edt(shares < shares.max() / 2, sampling=VOXEL_MM) - ball_radius_mm(
+            volume_ml
+        )
         around = ball_means(self.fitted, volume_ml).data[(away_mm > 0) & (away_mm < 15)]
         return float((level - np.clip(level, *np.percentile(around, [2, 98]))) / max(abs(level), 1e-30))

@@ -129,7 +129,9 @@ class Poses:
         parameters = to_parameters(left @ self.matrices @ right)
         covariance = self.covariance
         if covariance is not None:
-            nudged = to_parameters(left[..., None, :, :] @ to_matrices(self.parameters[:, None] + 1e-6 * np.eye(6)) @ right)
+            nudged = to_parameters(
+                left[..., None, :, :] @ to_matrices(self.parameters[:, None] + 1e-6 * np.eye(6)) @ right
+            )
             slopes = (nudged - parameters[:, None]) / 1e-6
             covariance = np.swapaxes(slopes, 1, 2) @ covariance @ slopes
         return Poses(self.onset_s, self.duration_s, parameters, covariance, self.tracked)

@@ -10,7 +10,12 @@ from petlens.core.errors import InputError
 
 FWHM_PER_SIGMA = 2.354820045
 TOF_MM_PER_PS = 0.149896229  # half the speed of light
-ORIENTATIONS = {"HFS": (1, 1, 1), "HFP": (-1, -1, 1), "FFS": (-1, 1, -1), "FFP": (1, -1, -1)}  # signs of RAS against HFS
+ORIENTATIONS = {
+    "HFS": (1, 1, 1),
+    "HFP": (-1, -1, 1),
+    "FFS": (-1, 1, -1),
+    "FFP": (1, -1, -1),
+}  # signs of RAS against HFS
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,9 +95,7 @@ class Scanner:
     @cached_property
     def cylinder(self) -> Cylinder:
         rounded = np.round(self.positions_mm.astype(float) * 20 + 0.123)  # the offset keeps round values off the edges
-        _, in_column, column_of = np.unique(
-            rounded[:, 0] + 1j * rounded[:, 1], return_index=True, return_inverse=True
-        )
+        _, in_column, column_of = np.unique(rounded[:, 0] + 1j * rounded[:, 1], return_index=True, return_inverse=True)
         _, in_ring, ring_of = np.unique(rounded[:, 2], return_index=True, return_inverse=True)
         if len(in_ring) < 2 or len(in_column) < 8 or len(in_column) * len(in_ring) > 2 * len(rounded):
             raise InputError(f"the detectors of {self.name} do not form rings around the z axis")

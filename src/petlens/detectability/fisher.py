@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from petlens.core.compute import Array, stream
+from petlens.core.compute import Array, on_gpu, stream
 from petlens.core.poses import move
 from petlens.core.volume import Grid
 from petlens.detectability import sums
@@ -64,6 +64,11 @@ class _Pass:
         self.clouds = [cloud(patterns.grid, *pair, model.pixel_mm) for pair in zip(patterns.voxels, patterns.shapes)]
         if patterns.poses is not None:
             self.clouds = [_smeared(points, *patterns.poses) for points in self.clouds]
+        self.add_products = sums.add_products
+        if on_gpu():
+            from petlens.detectability.cuda import add_products
+
+            self.add_products = add_products
         self.taps = model.taps(patterns.grid)
         self.points_mm = np.ascontiguousarray(points_mm.T, np.float32)
         grid, points = _ball_cloud(ball_ml)
@@ -93,7 +98,7 @@ class _Pass:
         if (boxes[:, 1:4] < 0).any() or (boxes[:, 1:4] + boxes[:, 4:] > weight.shape).any():
             raise ValueError("a pattern reaches beyond the span that the count model covers")
         values = np.concatenate([each.values.ravel() for each in prints])
-        sums.add_products(values, boxes, weight, self.patterns.regions, fisher)
+        self.add_products(values, boxes, weight, self.patterns.regions, fisher)
         sums.add_spectra(values, boxes, self.patterns.uptakes, expected.gain, ratio, spectra, squares)
         if len(balls):
             # Entry n of the full correlation is the ball centred at n - (its last index + its corner).
@@ -104,7 +109,9 @@ class _Pass:
 
 def information(model: CountModel, patterns: Patterns, points_mm: Array, ball_ml: float) -> Information:
     work = _Pass(model, patterns, points_mm, ball_ml)
-    tasks = [model.directions[n : n + DIRECTIONS_PER_TASK] for n in range(0, len(model.directions), DIRECTIONS_PER_TASK)]
+    tasks = [
+        model.directions[n : n + DIRECTIONS_PER_TASK] for n in range(0, len(model.directions), DIRECTIONS_PER_TASK)
+    ]
     totals = [total.astype(float) for total in work([])]
     for parts in stream(work, tasks, "Fisher information"):
         for total, part in zip(totals, parts):

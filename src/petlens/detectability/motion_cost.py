@@ -39,6 +39,8 @@ def dose_kept(analysis: Analysis, matrices: Array, shares: Array) -> Array:
     for poses in ((matrices, shares), (to_matrices(shares @ to_parameters(matrices))[None], np.ones(1))):
         volumes = _averaged(activity, *poses), _averaged(head.mumap, *poses)
         span_mm = _span_mm(head.regions.labels, poses[0], 10.0)
-        model = CountModel(analysis.scanner, *volumes, span_mm, plan.scatter_fraction, plan.randoms_fraction, DIRECTIONS)
+        model = CountModel(
+            analysis.scanner, *volumes, span_mm, plan.scatter_fraction, plan.randoms_fraction, DIRECTIONS
+        )
         found.append(np.diag(information(model, replace(patterns, poses=poses), np.empty((0, 3)), 1.0).fisher))
     return analysis.by_parent(np.minimum(found[0] / np.where(found[1] > 0, found[1], np.nan), 1))

@@ -99,7 +99,10 @@ def align_labels(pet: Volume, regions: Regions) -> Alignment | None:
     mask = ndimage.distance_transform_edt(~brain, sampling=pet.grid.voxel_mm) <= 10
     outline = classes.holding((classes.data > 0).astype(np.float32))
     centred = translation(outline.centroid_mm() - pet.holding(brain).centroid_mm())
-    to_labels = max([np.eye(4), register(pet, outline, mask, (8.0,), True, centred)], key=lambda m: _means(soft, classes, near, m)[1])
+    to_labels = max(
+        [np.eye(4), register(pet, outline, mask, (8.0,), True, centred)],
+        key=lambda m: _means(soft, classes, near, m)[1],
+    )
     for sigmas_mm in ((5.0, 3.0), (2.5,), (2.0,)):
         means = np.zeros(len(regions) + 1, np.float32)
         found = _means(soft, classes, near, to_labels)[0]

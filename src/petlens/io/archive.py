@@ -3,7 +3,6 @@
 import dataclasses
 import hashlib
 import json
-import tempfile
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from petlens.core.compute import Array
+from petlens.io.output import write_atomically
 
 
 def _flatten(value: Any, arrays: dict[str, Array]) -> Any:
@@ -50,10 +50,7 @@ def digest(value: Any) -> str:
 def write_archive(path: Path, value: Any) -> None:
     arrays: dict[str, Any] = {}
     arrays["tree"] = json.dumps(_flatten(value, arrays))
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".unfinished-", dir=path.parent) as hidden:
-        np.savez_compressed(Path(hidden, path.name), **arrays)
-        Path(hidden, path.name).replace(path)
+    write_atomically(path, lambda hidden: np.savez_compressed(hidden, **arrays))
 
 
 def read_archive(path: Path, classes: Iterable[type]) -> Any:

@@ -14,7 +14,9 @@ EMPTY = (
     "PatientName PatientID PatientBirthDate PatientSex StudyDate StudyTime StudyID AccessionNumber "
     "ReferringPhysicianName PositionReferenceIndicator AcquisitionDate AcquisitionTime CollimatorType"
 )
-EMPTY_LISTS = "RadiopharmaceuticalInformationSequence PatientOrientationCodeSequence PatientGantryRelationshipCodeSequence"
+EMPTY_LISTS = (
+    "RadiopharmaceuticalInformationSequence PatientOrientationCodeSequence PatientGantryRelationshipCodeSequence"
+)
 
 
 def _decimals(*values: float) -> list[str]:
@@ -65,7 +67,9 @@ def write_dicom(folder: Path, image: Volume, windows_s: Array, corrections: list
             dataset.update(shared)
             dataset.SOPInstanceUID = generate_uid()
             dataset.InstanceNumber = dataset.ImageIndex = number
-            dataset.ImagePositionPatient = _decimals(*image.grid.to_mm(np.array([[columns - 1, rows - 1, level]]))[0] * (-1, -1, 1))
+            dataset.ImagePositionPatient = _decimals(
+                *image.grid.to_mm(np.array([[columns - 1, rows - 1, level]]))[0] * (-1, -1, 1)
+            )
             dataset.FrameReferenceTime = _decimals(500 * (start_s + stop_s))
             dataset.ActualFrameDuration = round(1000 * (stop_s - start_s))
             dataset.RescaleSlope = _decimals(slope)

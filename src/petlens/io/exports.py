@@ -44,7 +44,9 @@ def _dicom(path: Path, source: Any) -> tuple[Header | None, Payload | None]:
         texts = [text for text in texts if b"interfile" in text[:512].lower() and not text.startswith(b"SV10")]
         payload = None
         if found[2] is not None and getattr(found[2], "length", 0):
-            payload = Payload(path, found[2].value_tell, min(found[2].length, path.stat().st_size - found[2].value_tell))
+            payload = Payload(
+                path, found[2].value_tell, min(found[2].length, path.stat().st_size - found[2].value_tell)
+            )
     return Header.parse(path, texts[0]) if texts else None, payload
 
 
@@ -75,7 +77,9 @@ def open_header(path: Path) -> tuple[Header, Payload | None]:
         header = header or find_export(sibling)[0]
     if (header := header or header_of(path)) is None:
         beside = path.stem + ".dcm" if path.suffix.lower() == ".bf" else path.name + ".hdr"
-        raise InputError(f"{path} is not a list-mode or norm file that petlens knows, and no header ({beside}) is beside it")
+        raise InputError(
+            f"{path} is not a list-mode or norm file that petlens knows, and no header ({beside}) is beside it"
+        )
     return header, _whole(path, header)
 
 

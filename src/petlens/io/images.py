@@ -51,7 +51,9 @@ def read_dicom_image(files: list[Path], acquisition: Acquisition) -> Image:
     series, name = dicom_images.read_series(files), str(files[0].parent)
     if len(series.volumes) != 1:
         raise InputError(f"{name} holds {len(series.volumes)} volumes where one is needed")
-    shift_mm = np.array([0, 0, -acquisition.bed_mm]) + np.array(acquisition.gantry_offset_mm) * series.description.startswith("MR")
+    shift_mm = np.array([0, 0, -acquisition.bed_mm]) + np.array(
+        acquisition.gantry_offset_mm
+    ) * series.description.startswith("MR")
     unit = "HU" if series.description.startswith("CT") else "1e-4/cm" if is_mumap(series.description) else ""
     return Image(series.volumes[0].moved(translation(shift_mm)), name, files, unit)
 
@@ -90,13 +92,25 @@ def as_attenuation(image: Image, tissue: bool = True) -> Volume:
     data = np.nan_to_num(image.volume.data.astype(np.float32), posinf=0, neginf=0)
     unit = image.unit.lower().replace("^", "").replace(" ", "")
     if unit == "hu":
-        data = np.where(data > 47, 0.1005 + BONE_PER_CM_PER_HU * (data - 47), WATER_PER_CM * (1 + data / 1000)) * (data > -900)
+        data = np.where(data > 47, 0.1005 + BONE_PER_CM_PER_HU * (data - 47), WATER_PER_CM * (1 + data / 1000)) * (
+            data > -900
+        )
     data = (data * PER_CM.get(unit, 1.0)).astype(np.float32)
     if not data.max() > 0:
         raise InputError(f"{image.name} holds no attenuation")
     typical = float(np.median(data[data > 0.2 * np.percentile(data[data > 0], 99)]))
     low, high = (0.05, 0.2) if tissue else (0.02, 5.0)
     if data.min() < -100 or not low <= typical <= high:
-        likely = "Hounsfield units" if data.min() < -100 else "1/mm" if 0.1 * low <= typical < low else "1/cm × 10,000" if 300 < typical < 5e4 else "another unit"
-        raise InputError(f"{image.name} has typical values of {typical:.3g}: it looks to be in {likely}, and must be in 1/cm")
+        likely = (
+            "Hounsfield units"
+            if data.min() < -100
+            else "1/mm"
+            if 0.1 * low <= typical < low
+            else "1/cm × 10,000"
+            if 300 < typical < 5e4
+            else "another unit"
+        )
+        raise InputError(
+            f"{image.name} has typical values of {typical:.3g}: it looks to be in {likely}, and must be in 1/cm"
+        )
     return image.volume.holding(np.where(data > 1e-3, data, np.float32(0)))

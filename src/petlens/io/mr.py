@@ -66,7 +66,9 @@ def _clock_s(sidecar: dict[str, Any], path: Path) -> float | None:
     text = str(sidecar.get("AcquisitionTime") or sidecar.get("AcquisitionDateTime") or "").rpartition("T")[2]
     if not text:
         return None
-    match = re.fullmatch(r"(\d\d?):(\d\d?):(\d\d?(?:\.\d*)?)", text) or re.fullmatch(r"(\d\d)(\d\d)(\d\d(?:\.\d*)?)", text)
+    match = re.fullmatch(r"(\d\d?):(\d\d?):(\d\d?(?:\.\d*)?)", text) or re.fullmatch(
+        r"(\d\d)(\d\d)(\d\d(?:\.\d*)?)", text
+    )
     if not match:
         raise InputError(f"{path}: the acquisition time {text[:30]!r} is not a local time such as 14:05:09.5")
     return int(match[1]) * 3600 + int(match[2]) * 60 + float(match[3])

@@ -46,6 +46,13 @@ def write_json(path: Path, content: object) -> None:
     path.write_text(json.dumps(content, indent=2, default=lambda value: value.tolist()) + "\n", encoding="utf-8")
 
 
+def write_atomically(path: Path, writer: Writer) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".unfinished-", dir=path.parent) as hidden:
+        writer(Path(hidden, path.name))
+        Path(hidden, path.name).replace(path)
+
+
 def read_stages(directory: Path) -> dict[str, Any]:
     """What petlens.json says is in a folder already."""
     path = directory / MANIFEST
@@ -54,7 +61,9 @@ def read_stages(directory: Path) -> dict[str, Any]:
     try:
         manifest = json.loads(path.read_bytes())
         newer = manifest["format_version"] > FORMAT_VERSION
-        stages = {name: {**stage, "files": list(map(str, stage["files"]))} for name, stage in manifest["stages"].items()}
+        stages = {
+            name: {**stage, "files": list(map(str, stage["files"]))} for name, stage in manifest["stages"].items()
+        }
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise InputError(f"{path} is damaged: remove it, or choose another output folder") from error
     if newer:

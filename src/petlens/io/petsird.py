@@ -58,7 +58,9 @@ class PetsirdScan(Scan):
                 targets = first[filled:], second[filled:], along[filled:]
                 found = yardl.decode(data, places[run, 0] - start, self.types, self.tof_mm, *targets)
                 if found != (self.delayeds if delayed else self.prompts)[run].sum():
-                    raise InputError(f"{self.path} is damaged after byte {start}: an event names a detector or TOF bin that does not exist")
+                    raise InputError(
+                        f"{self.path} is damaged after byte {start}: an event names a detector or TOF bin that does not exist"
+                    )
                 filled += found
         return Events(first, second, self.times_s(blocks), counts, along if self.scanner.tof_fwhm_ps else None)
 
@@ -72,7 +74,9 @@ def _read_header(path: Path) -> tuple[Any, int]:
         file.seek(max(used, 0))
         if (schema := file.read(min(length, limits.HEADER_BYTES))) != petsird.PETSIRDReaderBase.schema.encode():
             digest = hashlib.sha256(schema).hexdigest()[:8]
-            raise InputError(f"{path} has another schema ({digest}) than PETSIRD {VERSION}, the one version that petlens reads")
+            raise InputError(
+                f"{path} has another schema ({digest}) than PETSIRD {VERSION}, the one version that petlens reads"
+            )
         file.seek(0)
         try:
             reader = petsird.BinaryPETSIRDReader(file, skip_completed_check=True)
@@ -97,7 +101,9 @@ def _index(path: Path, place: int) -> tuple[Array, bool]:
             parts.append(rows[rows[:, 0] == yardl.EVENTS, 1:])
             place += used
             if state == yardl.DAMAGED or (used == 0 and len(data) >= BLOCK_BYTES):
-                raise InputError(f"{path} is damaged at byte {place}, or has a time block of over {BLOCK_BYTES >> 20} MB")
+                raise InputError(
+                    f"{path} is damaged at byte {place}, or has a time block of over {BLOCK_BYTES >> 20} MB"
+                )
             if state == yardl.ENDED or (used == 0 and len(data) < size):
                 return np.concatenate(parts), state == yardl.ENDED
             size *= 1 + (used == 0)
@@ -119,7 +125,9 @@ def _with_limits(scan: PetsirdScan) -> Scanner:
     widest = np.arcsin(min(np.quantile(aside_mm, 0.9) / scanner.cylinder.radius_mm, 1)) / 0.9
     return replace(
         scanner,
-        fov_radius_mm=float(min(scanner.cylinder.radius_mm * np.sin(min(1.01 * widest, np.pi / 2)), aside_mm.max() + 0.1)),
+        fov_radius_mm=float(
+            min(scanner.cylinder.radius_mm * np.sin(min(1.01 * widest, np.pi / 2)), aside_mm.max() + 0.1)
+        ),
         max_axial_mm=float(np.abs(one[2] - other[2]).max()) + scanner.cylinder.ring_pitch_mm / 2,
     )
 
@@ -137,8 +145,16 @@ def read_petsird(path: Path, axes: str | None = None) -> PetsirdScan:
     if not rows[:, 5].any():
         raise InputError(f"{path} holds no prompt events")
     start_ms = rows[:, 0] - rows[0, 0]
-    if len(wrong := np.flatnonzero((np.diff(start_ms, prepend=0) < 0) | (rows[:, 1] < rows[:, 0]) | (rows[:, 1] - rows[0, 0] > limits.DURATION_S * 1000))):
-        raise InputError(f"{path}: the time block at byte {rows[wrong[0], 2]} steps backwards, or past the {limits.DURATION_S // 3600} h limit")
+    if len(
+        wrong := np.flatnonzero(
+            (np.diff(start_ms, prepend=0) < 0)
+            | (rows[:, 1] < rows[:, 0])
+            | (rows[:, 1] - rows[0, 0] > limits.DURATION_S * 1000)
+        )
+    ):
+        raise InputError(
+            f"{path}: the time block at byte {rows[wrong[0], 2]} steps backwards, or past the {limits.DURATION_S // 3600} h limit"
+        )
     block_ms, filled = max(int(np.median(rows[:, 1] - rows[:, 0])), 1), rows[:, 5] + rows[:, 6] > 0
     scan = PetsirdScan(
         scanner=scanner,

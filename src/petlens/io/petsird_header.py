@@ -23,7 +23,10 @@ def orientation_of(header: Any) -> str:
     if header.exam is None:
         return "HFS"
     codes = header.exam.patient_orientation
-    words = (codes.patient_orientation_modifier_code_sequence.code_meaning + codes.patient_gantry_relationship_code_sequence.code_meaning).lower()
+    words = (
+        codes.patient_orientation_modifier_code_sequence.code_meaning
+        + codes.patient_gantry_relationship_code_sequence.code_meaning
+    ).lower()
     if "decubitus" in words:
         raise InputError("the patient lies on one side: name the directions of the scanner's axes with --axes")
     return ("FF" if "feet" in words else "HF") + ("P" if "prone" in words else "S")
@@ -41,7 +44,9 @@ def to_ras(header: Any, axes: str | None) -> Array:
 def module_types(information: Any) -> Array:
     """A row per type of module: its first detector, energy bins, detection bins and elements per module."""
     rows, first = [], 0
-    for modules, energies in zip(information.scanner_geometry.replicated_modules, information.event_energy_bin_edges, strict=True):
+    for modules, energies in zip(
+        information.scanner_geometry.replicated_modules, information.event_energy_bin_edges, strict=True
+    ):
         elements, bins = len(modules.object.detecting_elements.transforms), max(len(energies.edges) - 1, 1)
         rows.append([first, bins, len(modules.transforms) * elements * bins, elements])
         first += len(modules.transforms) * elements
@@ -73,8 +78,13 @@ def tof_centres_mm(information: Any) -> Array:
 def _bin_efficiencies(information: Any, types: Array) -> list[Array]:
     """For each type, (detectors, energy bins)."""
     given = information.detection_efficiencies.detection_bin_efficiencies or [[]] * len(types)
-    tables = [np.array(values or np.ones(row[2]), float).reshape(row[2] // row[1], row[1]) for values, row in zip(given, types, strict=True)]
-    if not all(np.isfinite(table).all() and table.min() >= 0 for table in tables) or not any(table.any() for table in tables):
+    tables = [
+        np.array(values or np.ones(row[2]), float).reshape(row[2] // row[1], row[1])
+        for values, row in zip(given, types, strict=True)
+    ]
+    if not all(np.isfinite(table).all() and table.min() >= 0 for table in tables) or not any(
+        table.any() for table in tables
+    ):
         raise InputError("the detection efficiencies are not all numbers of 0 or more")
     return tables
 
@@ -131,11 +141,15 @@ def efficiency_of(header: Any, scanner: Scanner) -> Efficiency | None:
             for module, symmetry in enumerate(map(np.array, lookup)):
                 if len(symmetry) and symmetry.max() >= len(known):
                     raise InputError("a module pair refers to a symmetry group that the file lacks")
-                groups[starts[a] + module, starts[b] : starts[b] + len(symmetry)] = np.where(symmetry < 0, 0, base + symmetry)
+                groups[starts[a] + module, starts[b] : starts[b] + len(symmetry)] = np.where(
+                    symmetry < 0, 0, base + symmetry
+                )
     pairs = np.array(values)
     if not (np.isfinite(pairs).all() and pairs.min() >= 0 and pairs.any()):
         raise InputError("the module-pair efficiencies are not all numbers of 0 or more")
-    module = np.concatenate([np.repeat(start + np.arange(count), size) for start, count, size in zip(starts, counts, types[:, 3])])
+    module = np.concatenate(
+        [np.repeat(start + np.arange(count), size) for start, count, size in zip(starts, counts, types[:, 3])]
+    )
     element = np.concatenate([np.tile(np.arange(size), count) for count, size in zip(counts, types[:, 3])])
     places = (cylinder.arrange(each).astype(np.uint32) for each in (module, element))
     modules = Modules(next(places), next(places), groups, pairs / pairs[pairs > 0].mean())
@@ -148,6 +162,9 @@ def acquisition_of(header: Any) -> Acquisition:
         meaning = drug.radionuclide_code_sequence.code_meaning.lower()
         for isotope, half_life_s in HALF_LIVES_S.items():
             symbol, mass = isotope.split("-")
-            if re.findall(r"\d+", meaning) == [mass] and set(re.findall("[a-z]+", meaning)) & {symbol.lower(), ELEMENTS[symbol]}:
+            if re.findall(r"\d+", meaning) == [mass] and set(re.findall("[a-z]+", meaning)) & {
+                symbol.lower(),
+                ELEMENTS[symbol],
+            }:
                 return Acquisition(half_life_s=half_life_s, isotope=isotope)
     return Acquisition()

@@ -27,11 +27,15 @@ def _header(scanner: Scanner) -> Any:
 
     def placed(shift_mm: Array, turn_rad: float = 0.0) -> Any:
         cos, sin = np.cos(turn_rad), np.sin(turn_rad)
-        return petsird.RigidTransformation(matrix=np.column_stack([[cos, sin, 0], [-sin, cos, 0], [0, 0, 1], shift_mm]).astype("f4"))
+        return petsird.RigidTransformation(
+            matrix=np.column_stack([[cos, sin, 0], [-sin, cos, 0], [0, 0, 1], shift_mm]).astype("f4")
+        )
 
     size_mm = np.array([20.0, cylinder.column_pitch_mm, cylinder.ring_pitch_mm])
     order = [(0, 0, 0), (0, 0, 1), (0, 1, 1), (0, 1, 0), (1, 0, 0), (1, 0, 1), (1, 1, 1), (1, 1, 0)]
-    box = petsird.BoxShape(corners=[petsird.Coordinate(c=((np.array(corner) - 0.5) * size_mm).astype("f4")) for corner in order])
+    box = petsird.BoxShape(
+        corners=[petsird.Coordinate(c=((np.array(corner) - 0.5) * size_mm).astype("f4")) for corner in order]
+    )
     crystals = petsird.ReplicatedBoxSolidVolume(
         object=petsird.BoxSolidVolume(shape=box),
         transforms=[placed(np.array([x, y, 0]), np.arctan2(y, x)) for x, y, _ in places_mm[0]],
@@ -54,7 +58,9 @@ def _header(scanner: Scanner) -> Any:
             calibration_factor=1.0, detection_bin_efficiencies=[scanner.live.astype(float).tolist()]
         ),
     )
-    isotope = petsird.DICOMBasicCodeSequence(code_value="77004003", coding_scheme_designator="SCT", code_meaning="^18^Fluorine")
+    isotope = petsird.DICOMBasicCodeSequence(
+        code_value="77004003", coding_scheme_designator="SCT", code_meaning="^18^Fluorine"
+    )
     drug = petsird.DICOMRadiopharmaceuticalInformation(radionuclide_code_sequence=isotope)
     return petsird.Header(scanner=information, exam=petsird.ExamInformation(modality="PT", radiopharmaceuticals=[drug]))
 
@@ -65,7 +71,9 @@ def _lists(events: Events, edges_mm: Array) -> list[Array]:
     tof_mm = np.zeros(len(events)) if events.tof_mm is None else np.where(swapped, -events.tof_mm, events.tof_mm)
     timing = np.searchsorted(edges_mm[1:-1], tof_mm)
     rows = np.column_stack([np.maximum(events.first, events.second), np.minimum(events.first, events.second), timing])
-    return [np.concatenate([[1, 1, len(block)], block.ravel()]) for block in np.split(rows, np.cumsum(events.counts)[:-1])]
+    return [
+        np.concatenate([[1, 1, len(block)], block.ravel()]) for block in np.split(rows, np.cumsum(events.counts)[:-1])
+    ]
 
 
 def write_petsird(path: Path, scanner: Scanner, batches: Iterable[tuple[Events, Events]]) -> None:
@@ -78,7 +86,9 @@ def write_petsird(path: Path, scanner: Scanner, batches: Iterable[tuple[Events, 
         file.write(start.getvalue()[:-1])  # less the zero that ends the stream
         for prompts, delayeds in batches:
             parts: list[Any] = [[len(prompts.times_s)]]
-            for ms, *lists in zip((prompts.times_s * 1000).astype(int), _lists(prompts, edges_mm), _lists(delayeds, edges_mm)):
+            for ms, *lists in zip(
+                (prompts.times_s * 1000).astype(int), _lists(prompts, edges_mm), _lists(delayeds, edges_mm)
+            ):
                 parts += [[yardl.EVENTS, ms, ms + 1, 0], *lists, [0, 0]]
             file.write(yardl.encode(np.concatenate(parts).astype(np.int64)))
         file.write(b"\0")

@@ -26,7 +26,9 @@ class Acceptance:
         self.radius_mm = cylinder.radius_mm
         live = cylinder.arrange(scanner.live)
         order = np.argsort(cylinder.angles_rad)
-        arcs_mm = np.concatenate([cylinder.angles_rad[order] + 2 * np.pi * turn for turn in (-1, 0, 1)]) * self.radius_mm
+        arcs_mm = (
+            np.concatenate([cylinder.angles_rad[order] + 2 * np.pi * turn for turn in (-1, 0, 1)]) * self.radius_mm
+        )
         self._around_mm = np.arange(-1.1 * np.pi * self.radius_mm, 1.1 * np.pi * self.radius_mm, FINE_MM)
         columns = np.tile(live.any(1)[order], 3)
         self._around = _profile(arcs_mm, columns, cylinder.column_pitch_mm, self._around_mm, pixel_mm)
@@ -49,6 +51,8 @@ class Acceptance:
         total = np.zeros((len(offsets_mm), len(heights_mm)))
         for part in slope + width * ((np.arange(steps) + 0.5) / steps - 0.5):
             allowed = np.clip((self.scanner.max_axial_mm / (2 * half_mm) - abs(part)) * steps / width + 0.5, 0, 1)
-            one, other = (np.interp(heights_mm + sign * half_mm * part, self._along_mm, self._along) for sign in (1, -1))
+            one, other = (
+                np.interp(heights_mm + sign * half_mm * part, self._along_mm, self._along) for sign in (1, -1)
+            )
             total += allowed * one * other
         return total / steps

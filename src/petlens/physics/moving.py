@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from petlens.core.compute import Array, each, kernel, shares
+from petlens.core.compute import Array, each, kernel, on_gpu, shares
 from petlens.core.poses import translation
 from petlens.physics.binning import Bundles
 from petlens.physics.lines import LineGrid
@@ -16,13 +16,16 @@ def read_moved(lines: LineGrid, tables: Array, bundles: Bundles, matrix: Array) 
     Lines that leave the grid's offsets or heights read 0; beyond its slopes the steepest one holds.
     """
     values = np.zeros((len(tables), *bundles.shape), np.float32)
-    _carry(tables, values, *_geometry(lines, bundles, matrix), False)
+    _carry(tables, values, _geometry(lines, bundles, matrix), False)
     return values
 
 
 def regrid(lines: LineGrid, table: Array, target: LineGrid, matrices: Array, weights: Array) -> Array:
     """The weighted sum of a table, read on another grid through each of several matrices into the table's frame."""
-    bundles, total = Bundles.of(target), np.zeros((target.shape[0], target.shape[2], target.shape[1] * target.shape[3]), "f4")
+    bundles, total = (
+        Bundles.of(target),
+        np.zeros((target.shape[0], target.shape[2], target.shape[1] * target.shape[3]), "f4"),
+    )
 
     def add(part: tuple[int, int]) -> None:
         for first in range(*part, 4):  # a few views at a time stay in the cache
@@ -37,7 +40,16 @@ def regrid(lines: LineGrid, table: Array, target: LineGrid, matrices: Array, wei
 
 def add_moved(lines: LineGrid, tables: Array, bundles: Bundles, matrix: Array, values: Array) -> None:
     """Add `values` into `tables` with the weights that `read_moved` reads them by."""
-    _carry(tables, values, *_geometry(lines, bundles, matrix), True)
+    _carry(tables, values, _geometry(lines, bundles, matrix), True)
+
+
+def _carry(tables: Array, values: Array, geometry: tuple[Array, ...], adding: bool) -> None:
+    if on_gpu() and tables.shape[1] == values.shape[1]:
+        from petlens.physics.cuda import carry
+
+        carry(tables, values, geometry, adding)
+    else:
+        _carry_here(tables, values, *geometry, adding)
 
 
 def _geometry(lines: LineGrid, bundles: Bundles, matrix: Array) -> tuple[Array, ...]:
@@ -66,7 +78,7 @@ def _geometry(lines: LineGrid, bundles: Bundles, matrix: Array) -> tuple[Array, 
 
 
 @kernel
-def _carry(
+def _carry_here(
     tables: Array,
     values: Array,
     planes: Array,

@@ -21,7 +21,14 @@ def _module_factor(modules: tuple, c1: int, r1: int, c2: int, r2: int) -> float:
 
 @kernel
 def _of_pairs(
-    first: Array, second: Array, places: Array, crystals: Array, rings: Array, profiles: Array, kinds: Array, modules: tuple
+    first: Array,
+    second: Array,
+    places: Array,
+    crystals: Array,
+    rings: Array,
+    profiles: Array,
+    kinds: Array,
+    modules: tuple,
 ) -> Array:
     values = np.empty(len(first), np.float32)
     for n in range(len(first)):
@@ -46,7 +53,12 @@ def scanner_lines(scanner: Scanner, reach_mm: float, step_mm: float, views: int)
     reach_mm = min(reach_mm, scanner.fov_radius_mm + step_mm, 0.97 * radius_mm)
     steepest = scanner.max_axial_mm / (2 * np.sqrt(radius_mm**2 - min(reach_mm, 0.7 * radius_mm) ** 2))
     step = max(SLOPE_STEP, steepest / 12)
-    shape = (views, 2 * int(steepest / step) + 5, 2 * int(reach_mm / step_mm) + 2, int((high_mm - low_mm) / step_mm) + 4)
+    shape = (
+        views,
+        2 * int(steepest / step) + 5,
+        2 * int(reach_mm / step_mm) + 2,
+        int((high_mm - low_mm) / step_mm) + 4,
+    )
     return LineGrid(shape, step, step_mm, np.array([0, 0, (low_mm + high_mm) / 2]))
 
 
@@ -77,7 +89,16 @@ def efficiency_table(scanner: Scanner, efficiency: Efficiency, lines: LineGrid) 
 
 @kernel
 def _by_offset(
-    first: Array, second: Array, place: Array, weight: Array, offsets: int, crystals: Array, rings: Array, profiles: Array, kinds: Array, modules: tuple
+    first: Array,
+    second: Array,
+    place: Array,
+    weight: Array,
+    offsets: int,
+    crystals: Array,
+    rings: Array,
+    profiles: Array,
+    kinds: Array,
+    modules: tuple,
 ) -> Array:
     count = np.uint64(crystals.shape[1])
     sums = np.zeros((offsets + 2, crystals.shape[1], crystals.shape[1]), np.float32)

@@ -125,7 +125,10 @@ def _on_lines(scanner: Scanner, pairs: Array, heights_mm: Array) -> Scatter:
     half_mm = radius_mm * np.cos(aside)
     wrap = 6
     indices = []
-    for turn, along_mm in ((angle + aside, height + half_mm * slope), (angle + np.pi - aside, height - half_mm * slope)):
+    for turn, along_mm in (
+        (angle + aside, height + half_mm * slope),
+        (angle + np.pi - aside, height - half_mm * slope),
+    ):
         indices += [turn / (2 * np.pi) % 1 * COLUMNS + wrap, np.interp(along_mm, heights_mm, np.arange(RINGS))]
     padded = np.pad(pairs, ((wrap, wrap), (0, 0), (wrap, wrap), (0, 0)), mode="wrap")
     per_pair = ndimage.map_coordinates(padded, indices, order=2, mode="nearest")

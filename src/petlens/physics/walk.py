@@ -35,7 +35,9 @@ def _fractions(b: Any, place: Any, step: Any, far: tuple[int, ...]) -> tuple[Any
     return start, b.sub(gain, flip)
 
 
-def _loop(b: Any, image: Any, line: list[Any], bell: list[Any], value: Any, total: Any, paired: bool, timed: bool) -> None:
+def _loop(
+    b: Any, image: Any, line: list[Any], bell: list[Any], value: Any, total: Any, paired: bool, timed: bool
+) -> None:
     count, base, main, side, up, u, du, v, dv = line
     moving = [(base, main), (u, du), (v, dv), _fractions(b, u, du, (0, 0, 1, 1)), _fractions(b, v, dv, (0, 1, 0, 1))]
     moving += [(_spread(b, bell[0]), _spread(b, bell[1]))] * timed
@@ -64,7 +66,11 @@ def _loop(b: Any, image: Any, line: list[Any], bell: list[Any], value: Any, tota
         else:
             sums = b.fadd(voxels, b.fmul(value, weights, flags=FAST), flags=FAST)
             for n, place in enumerate(places):
-                part = b.shuffle_vector(sums, sums, _lanes(2 * n, 2 * n + 1)) if paired else b.extract_element(sums, WORD(n))
+                part = (
+                    b.shuffle_vector(sums, sums, _lanes(2 * n, 2 * n + 1))
+                    if paired
+                    else b.extract_element(sums, WORD(n))
+                )
                 b.store(part, place, align=4)
 
 

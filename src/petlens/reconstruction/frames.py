@@ -69,7 +69,14 @@ def ignoring_motion(coarse: Converged, blocks: Array) -> Converged:
     model, grid = replace(model, poses=Poses(np.zeros(1), np.ones(1), mean)), coarse.image.grid
     sampled = model.scan.sample(blocks, COARSE_PROMPTS)
     likelihood = Likelihood(model, sensitivity(model, sampled, grid))
-    image = osem(likelihood, sampled, COARSE_UPDATES // 2, smooth(coarse.image, 15).data, COARSE_UPDATES // 2, "Uncorrected image")
+    image = osem(
+        likelihood,
+        sampled,
+        COARSE_UPDATES // 2,
+        smooth(coarse.image, 15).data,
+        COARSE_UPDATES // 2,
+        "Uncorrected image",
+    )
     return Converged(model, Volume(image, grid.affine), coarse.scattered)
 
 

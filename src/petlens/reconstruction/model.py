@@ -37,7 +37,9 @@ class Terms:
 
     def __getitem__(self, rows: Array) -> "Terms":
         tof_mm = None if self.tof_mm is None else self.tof_mm.take(rows)
-        return Terms(*(np.take(each, rows, -1) for each in (self.starts_mm, self.ends_mm, self.gain, self.randoms)), tof_mm)
+        return Terms(
+            *(np.take(each, rows, -1) for each in (self.starts_mm, self.ends_mm, self.gain, self.randoms)), tof_mm
+        )
 
 
 @kernel
@@ -104,7 +106,9 @@ class Model:
         scanner, (pattern, rate) = self.scan.scanner, self._randoms
         matrices = np.linalg.inv(to_matrices(self.poses.at(events.times_s)))
         if dither_mm:
-            matrices[:, :3, 3] += dither_mm * (np.outer(events.times_s * 1000, (0.8191725, 0.6710436, 0.5497005)) % 1 - 0.5)
+            matrices[:, :3, 3] += dither_mm * (
+                np.outer(events.times_s * 1000, (0.8191725, 0.6710436, 0.5497005)) % 1 - 0.5
+            )
         pairs = events.first, events.second
         starts_mm, ends_mm, slant = _lines(*pairs, events.counts, matrices.astype("f4"), scanner.positions_mm)
         gain = pair_efficiency(scanner, self.efficiency, *pairs)

@@ -55,7 +55,12 @@ def _subsets(prompts: Array, blocks: Array, most: int) -> list[Array]:
 
 
 def osem(
-    likelihood: Likelihood, blocks: Array, updates: int, start: Array | None = None, most_subsets: int = SUBSETS, label: str | None = None
+    likelihood: Likelihood,
+    blocks: Array,
+    updates: int,
+    start: Array | None = None,
+    most_subsets: int = SUBSETS,
+    label: str | None = None,
 ) -> Array:
     """About `updates` steps, in whole passes over the events, whatever their number.
 

@@ -80,7 +80,10 @@ class ScatterFit:
 
     def _in_tail(self, terms: Terms) -> Array:
         mask, projector = self._shadow
-        along, toward = terms.ends_mm - terms.starts_mm, projector.grid.centre_mm.astype("f4")[:, None] - terms.starts_mm
+        along, toward = (
+            terms.ends_mm - terms.starts_mm,
+            projector.grid.centre_mm.astype("f4")[:, None] - terms.starts_mm,
+        )
         aside = np.abs(along[0] * toward[1] - along[1] * toward[0])
         near = aside < TAIL_REACH_MM * np.hypot(along[0], along[1])
         return near & (projector.forward(mask, terms.starts_mm, terms.ends_mm) == 0)

@@ -37,7 +37,9 @@ def exposure(model: Model, blocks: Array, grid: Grid) -> tuple[LineGrid, Array]:
     radius_mm = size_mm[:2].max() / 2 + 2 * step_mm
     centres_mm = matrices[:, :3, :3] @ grid.centre_mm + matrices[:, :3, 3]
     tilt = model.max_slope - scanner.max_slope
-    fixed = scanner_lines(scanner, np.hypot(*centres_mm.T[:2]).max() + radius_mm + tilt * size_mm[2] / 2, step_mm, VIEWS)
+    fixed = scanner_lines(
+        scanner, np.hypot(*centres_mm.T[:2]).max() + radius_mm + tilt * size_mm[2] / 2, step_mm, VIEWS
+    )
     table = efficiency_table(scanner, model.efficiency, fixed)
     for axis in (2, 3):  # undo the blur of two interpolations, which would leave rings where the gaps are
         table = ndimage.correlate1d(table, np.array([-1, 8, -1]) / 6, axis, mode="nearest")
@@ -45,10 +47,18 @@ def exposure(model: Model, blocks: Array, grid: Grid) -> tuple[LineGrid, Array]:
         passed = regrid(model.hardware.lines, model.hardware.table - 1, fixed, np.eye(4)[None], np.ones(1))
         table *= passed + 1
     low_mm, high_mm = scanner.cylinder.axial_range_mm
-    beyond_mm = min(radius_mm * model.max_slope, max(high_mm - low_mm - size_mm[2], 0) + np.abs(centres_mm - grid.centre_mm).max() + 6)
+    beyond_mm = min(
+        radius_mm * model.max_slope,
+        max(high_mm - low_mm - size_mm[2], 0) + np.abs(centres_mm - grid.centre_mm).max() + 6,
+    )
     spare = [2 * int(np.ceil(extra_mm / step_mm)) for extra_mm in (2 * step_mm, beyond_mm)]
     cells = np.round(size_mm / step_mm).astype(int)
-    shape = (VIEWS, fixed.shape[1] - 2 + 2 * round(tilt / fixed.slope_step), cells[:2].max() + spare[0], cells[2] + spare[1])
+    shape = (
+        VIEWS,
+        fixed.shape[1] - 2 + 2 * round(tilt / fixed.slope_step),
+        cells[:2].max() + spare[0],
+        cells[2] + spare[1],
+    )
     lines = LineGrid(shape, fixed.slope_step, step_mm, grid.centre_mm)
     table = regrid(fixed, table, lines, matrices, weights * scanner.pair_share)
     table *= obliquity(lines.slopes).astype(np.float32)[:, None, None]

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import pandas as pd
 
@@ -70,6 +71,12 @@ class Section:
     notes: list[str] = field(default_factory=list)
     facts: Mapping[str, str] = field(default_factory=dict)
     methods: str = ""
+
+
+def value_text(value: Any, how: str) -> str:
+    """`format`, but with large numbers written out."""
+    text = format(value, how)
+    return f"{float(text):,.0f}" if how.endswith("g") and "e+" in text and abs(value) < 1e12 else text
 
 
 def count_text(count: float) -> str:

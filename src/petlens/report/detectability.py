@@ -7,7 +7,7 @@ from petlens.core.compute import Array
 from petlens.core.regions import Regions
 from petlens.core.volume import Volume
 from petlens.detectability.analysis import Plan, is_active
-from petlens.report.content import Column, DoseCurves, Figure, Layer, Section, Table, count_text
+from petlens.report.content import Column, DoseCurves, Figure, Layer, Section, Table, count_text, value_text
 from petlens.report.drawing import drawing, log_axis, slices
 
 COLUMNS = [
@@ -19,7 +19,10 @@ COLUMNS = [
     Column("detectable_decrease", "Detectable decrease", ".1%"),
     Column("events_needed", "Prompts needed", ".2g"),
 ]
-MOTION_COLUMNS = [Column("hidden_contrast_uncorrected", "Hidden if uncorrected", ".1%"), Column("dose_kept", "Dose kept if uncorrected", ".0%")]
+MOTION_COLUMNS = [
+    Column("hidden_contrast_uncorrected", "Hidden if uncorrected", ".1%"),
+    Column("dose_kept", "Dose kept if uncorrected", ".0%"),
+]
 RISK_COLUMNS = [
     Column("name", "Region"),
     Column("smooth_risk", "Smooth risk", ".3f"),
@@ -72,14 +75,18 @@ def weakest_figure(figures: list[Figure], regions: Regions, information: Array, 
     layers, places_mm = [], []
     for number, (value, change) in enumerate(zip(information[:3], changes.T), 1):
         strongest, top = int(np.abs(change).argmax()), float(np.abs(change).max())
-        title = f"{number}: mostly {regions.names[strongest][:40]} (information {value:.2g})"
+        title = f"{number}: mostly {regions.names[strongest][:40]} (information {value_text(value, '.2g')})"
         layers.append(Layer(title, regions.paint(change + 1e-9), -top, top, "coolwarm", ".0%", masked=True))
         places_mm.append(regions.labels.grid.to_mm(regions.voxels[strongest])[len(regions.voxels[strongest]) // 2])
-    caption = "The least distinguishable changes: the relative changes of unit norm that alter the expected counts least."
+    caption = (
+        "The least distinguishable changes: the relative changes of unit norm that alter the expected counts least."
+    )
     slices(figures, "weakest_changes", caption, layers, places_mm)
 
 
-def detect_section(table: pd.DataFrame, dose: DoseCurves, contrasts: Volume, plan: Plan, scanner: str, timed: bool) -> Section:
+def detect_section(
+    table: pd.DataFrame, dose: DoseCurves, contrasts: Volume, plan: Plan, scanner: str, timed: bool
+) -> Section:
     section = Section("Detectable contrast", _verdict(table, plan))
     section.text = [
         f"Hidden contrast is the relative increase, in the {plan.subregion_ml:g} ml at the heart of a region, at which the smooth risk of "
@@ -89,19 +96,38 @@ def detect_section(table: pd.DataFrame, dose: DoseCurves, contrasts: Volume, pla
     values = contrasts.data[contrasts.data > 0]
     if len(values):
         high = float(min(np.percentile(values, 97), 5 * np.median(values)))
-        section.layers = [Layer(f"Hidden contrast of a {plan.subregion_ml:g} ml ball", contrasts, 0.0, high, "viridis", ".0%", True)]
+        section.layers = [
+            Layer(f"Hidden contrast of a {plan.subregion_ml:g} ml ball", contrasts, 0.0, high, "viridis", ".0%", True)
+        ]
         inside_mm = contrasts.grid.to_mm(np.argwhere(contrasts.data > 0)[::11])
         middle_mm = inside_mm[np.linalg.norm(inside_mm - inside_mm.mean(0) - (12, 0, 0), axis=1).argmin()]
-        slices(section.figures, "hidden_contrast", "Hidden contrast at each point. Brighter places can hide more.", section.layers, [middle_mm])
+        slices(
+            section.figures,
+            "hidden_contrast",
+            "Hidden contrast at each point. Brighter places can hide more.",
+            section.layers,
+            [middle_mm],
+        )
     if not active(table).empty:
-        dose_figure(section.figures, "dose", table, dose, "Hidden contrast against dose, with the five worst active regions named.")
+        dose_figure(
+            section.figures,
+            "dose",
+            table,
+            dose,
+            "Hidden contrast against dose, with the five worst active regions named.",
+        )
     needed = f"Prompts needed are for a change of {100 * plan.contrast:+.3g}%. The control changes the hidden contrast only. Click a heading to sort."
     effects = (
         f"Error rates for a change of {100 * plan.contrast:+.3g}%. The last three columns multiply to the whole region's "
         "information over that of an average region."
     )
-    section.tables = [Table(needed, table, COLUMNS + MOTION_COLUMNS * ("dose_kept" in table), dose), Table(effects, table, RISK_COLUMNS)]
-    section.facts = {"Model of the scan": f"{scanner}, {count_text(plan.events)} prompts, randoms {plan.randoms_fraction:.0%} of prompts, scatter {plan.scatter_fraction:.0%} of the rest"}
+    section.tables = [
+        Table(needed, table, COLUMNS + MOTION_COLUMNS * ("dose_kept" in table), dose),
+        Table(effects, table, RISK_COLUMNS),
+    ]
+    section.facts = {
+        "Model of the scan": f"{scanner}, {count_text(plan.events)} prompts, randoms {plan.randoms_fraction:.0%} of prompts, scatter {plan.scatter_fraction:.0%} of the rest"
+    }
     section.methods = (
         f"Regional detectability was computed from the Poisson Fisher information (Merabet et al. 2024) of {count_text(plan.events)} prompts on the {scanner} "
         f"geometry{', with time of flight' * timed}, with attenuation, single scatter (Watson 2000), randoms and detector blur. Hidden contrast is the increase in a "
@@ -111,9 +137,25 @@ def detect_section(table: pd.DataFrame, dose: DoseCurves, contrasts: Volume, pla
 
 
 def comparison_section(tables: dict[str, pd.DataFrame]) -> Section:
-    wide = pd.DataFrame({"name": next(iter(tables.values()))["name"]} | {f"#{name}": table["hidden_contrast"] for name, table in tables.items()})
+    wide = pd.DataFrame(
+        {"name": next(iter(tables.values()))["name"]}
+        | {f"#{name}": table["hidden_contrast"] for name, table in tables.items()}
+    )
     medians = sorted((active(table)["hidden_contrast"].median(), name) for name, table in tables.items())
-    section = Section("Scanners compared", "At equal counts, a typical region hides " + ", ".join(f"{value:.1%} on {name}" for value, name in medians) + ".")
-    section.text = ["Every scanner is given the same prompts, scatter and randoms. How much activity and time it needs to count them is not modelled."]
-    section.tables = [Table("Hidden contrast by scanner.", wide, [Column("name", "Region"), *(Column(f"#{name}", name, ".1%") for name in tables)])]
+    section = Section(
+        "Scanners compared",
+        "At equal counts, a typical region hides "
+        + ", ".join(f"{value:.1%} on {name}" for value, name in medians)
+        + ".",
+    )
+    section.text = [
+        "Every scanner is given the same prompts, scatter and randoms. How much activity and time it needs to count them is not modelled."
+    ]
+    section.tables = [
+        Table(
+            "Hidden contrast by scanner.",
+            wide,
+            [Column("name", "Region"), *(Column(f"#{name}", name, ".1%") for name in tables)],
+        )
+    ]
     return section

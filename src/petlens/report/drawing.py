@@ -1,6 +1,7 @@
 """Shared parts of all figures: the palette, the canvas, and slices with left and right marked."""
 
 import io
+import threading
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -15,7 +16,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 from petlens.core.compute import Array
 from petlens.core.volume import Grid, Volume
 from petlens.imaging.resampling import resample, resample_labels
-from petlens.report.content import Figure, Layer
+from petlens.report.content import Figure, Layer, value_text
 
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")  # Okabe and Ito's
 STYLE: Any = {
@@ -26,13 +27,16 @@ STYLE: Any = {
     "legend.frameon": False,
     "text.parse_math": False,
 }
+_DRAWING = threading.Lock()  # matplotlib's settings are global
 PLANES = ((2, "L", "R"), (1, "L", "R"), (0, "P", "A"))  # the axis cut, and the sides at the left and right
 
 
 @contextmanager
-def drawing(figures: list[Figure], name: str, caption: str, height: float, rows: int = 1, columns: int = 1, **shared: Any) -> Iterator[Any]:
+def drawing(
+    figures: list[Figure], name: str, caption: str, height: float, rows: int = 1, columns: int = 1, **shared: Any
+) -> Iterator[Any]:
     """Yields (rows, columns) of axes, and adds the finished figure to `figures`."""
-    with rc_context(STYLE), warnings.catch_warnings():
+    with _DRAWING, rc_context(STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")
         canvas = Canvas((8, height), layout="constrained")
         FigureCanvasAgg(canvas)
@@ -65,7 +69,12 @@ def on_grid(layer: Layer, grid: Grid) -> Array:
 
 
 def slices(
-    figures: list[Figure], name: str, caption: str, layers: Sequence[Layer], at_mm: Sequence[Array], outline: tuple[Volume, Sequence[float]] | None = None
+    figures: list[Figure],
+    name: str,
+    caption: str,
+    layers: Sequence[Layer],
+    at_mm: Sequence[Array],
+    outline: tuple[Volume, Sequence[float]] | None = None,
 ) -> None:
     """A row of three planes for each layer, through its point in `at_mm`, with an image's contours if one is given."""
     grid = view_grid(layers, 1.5, 4e6)
@@ -87,10 +96,19 @@ def slices(
                     panel.text(x, 0.98, letter, transform=panel.transAxes, ha=side, va="top", bbox=box)
                 panel.set_axis_off()
             axes[1].set_title(layer.title)
-            axes[0].figure.colorbar(shown, ax=axes, shrink=0.8, format=FuncFormatter(lambda value, _, how=layer.format: f"{value:{how}}"))  # type: ignore[misc]
+            axes[0].figure.colorbar(
+                shown,
+                ax=axes,
+                shrink=0.8,
+                format=FuncFormatter(lambda value, _, how=layer.format: value_text(value, how)),
+            )
 
 
 def activity_layer(title: str, volume: Volume, like: Layer | None = None) -> Layer:
     ranked = np.sort(volume.data[volume.data > 0], axis=None)
-    high = float(ranked[np.searchsorted(np.cumsum(ranked, dtype=float), 0.99 * ranked.sum(dtype=float))]) if len(ranked) else 1.0
+    high = (
+        float(ranked[np.searchsorted(np.cumsum(ranked, dtype=float), 0.99 * ranked.sum(dtype=float))])
+        if len(ranked)
+        else 1.0
+    )
     return Layer(title, volume, 0.0, like.high if like else high)

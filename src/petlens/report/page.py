@@ -12,12 +12,12 @@ import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib import colormaps
 
-from petlens.report.content import Column, Layer, Section, Table
+from petlens.report.content import Column, Layer, Section, Table, value_text
 from petlens.report.drawing import on_grid, view_grid
 
 VIEWER_MM, VIEWER_VOXELS = 2.0, 1.1e6
 REFERENCES = {
-    "Gillman et al. 2020": "Gillman AG et al. PCA regression for continuous estimation of head pose in PET/MR. IEEE Nuclear Science Symposium and Medical Imaging Conference, 2019 record, published 2020.",
+    "Gillman et al. 2020": "Gillman et al. PCA regression for continuous estimation of head pose in PET/MR. 2020.",
     "Merabet et al. 2024": "Merabet, Sureau and Trouvé. On the local geometry of the PET reconstruction problem. 2024.",
     "Hudson and Larkin 1994": "Hudson HM, Larkin RS. Accelerated image reconstruction using ordered subsets of projection data. IEEE Trans Med Imaging 13:601–609, 1994.",
     "Joseph 1982": "Joseph PM. An improved algorithm for reprojecting rays through pixel images. IEEE Trans Med Imaging 1:192–196, 1982.",
@@ -40,21 +40,31 @@ def _viewer(layers: Sequence[Layer]) -> dict[str, Any]:
         packed.append(
             {
                 "title": layer.title,
-                "low": format(layer.low, layer.format),
-                "high": format(layer.high, layer.format),
+                "low": value_text(layer.low, layer.format),
+                "high": value_text(layer.high, layer.format),
                 "colours": _base64(colormaps[layer.colours](np.linspace(0, 1, 255), bytes=True).tobytes()),
                 "voxels": _base64(zlib.compress(np.nan_to_num(np.round(1 + 254 * shares)).astype(np.uint8).tobytes())),
             }
         )
     middle = np.argwhere(np.nan_to_num(on_grid(layers[0], grid)) > (layers[0].low + layers[0].high) / 2)
-    start = np.round(middle.mean(0) if len(middle) else np.array(grid.shape) / 2).astype(int).tolist()
-    return {"shape": grid.shape, "start": start, "origin": grid.affine[:3, 3].tolist(), "voxel": grid.affine[0, 0], "layers": packed}
+    start = np.round(middle.mean(0) if len(middle) else np.array(grid.shape) / 2) + (
+        12 // grid.affine[0, 0],
+        0,
+        0,
+    )  # off the fissure
+    return {
+        "shape": grid.shape,
+        "start": start.astype(int).tolist(),
+        "origin": grid.affine[:3, 3].tolist(),
+        "voxel": grid.affine[0, 0],
+        "layers": packed,
+    }
 
 
 def _cell(value: Any, column: Column) -> dict[str, Any]:
     if pd.isna(value):
         return {"text": "n/a", "number": ""}
-    return {"text": format(value, column.format), "number": float(value) if column.format else None}
+    return {"text": value_text(value, column.format), "number": float(value) if column.format else None}
 
 
 def _table(table: Table) -> dict[str, Any]:

@@ -44,12 +44,21 @@ class Simulator:
         self._detector = cylinder.arrange(np.where(scanner.live, np.arange(len(scanner.live)) + 1, 0)).astype("i4") - 1
         turns = np.linspace(-np.pi, np.pi, 8192)
         self._column_at = np.cos(turns[:, None] - cylinder.angles_rad).argmax(1)
-        self._ring_edges_mm = np.array([cylinder.axial_range_mm[0], *(cylinder.rings_mm[1:] + cylinder.rings_mm[:-1]) / 2, cylinder.axial_range_mm[1]])
+        self._ring_edges_mm = np.array(
+            [
+                cylinder.axial_range_mm[0],
+                *(cylinder.rings_mm[1:] + cylinder.rings_mm[:-1]) / 2,
+                cylinder.axial_range_mm[1],
+            ]
+        )
         self._columns, self._rings = ColumnPairs.of(scanner), np.argwhere(ring_pairs_recorded(scanner))
         trues = (1 - plan.randoms_fraction) * (1 - plan.scatter_fraction)
         shares = trues, (1 - plan.randoms_fraction) - trues, plan.randoms_fraction
         random, trial = np.random.default_rng(0), np.array([400_000])
-        yields = [len(self._draw(kind, random, np.zeros(1), trial)[0]) / trial[0] if share else 1 for kind, share in enumerate(shares)]
+        yields = [
+            len(self._draw(kind, random, np.zeros(1), trial)[0]) / trial[0] if share else 1
+            for kind, share in enumerate(shares)
+        ]
         if min(yields) < 1e-3:
             raise InputError(f"almost none of the activity is seen by {scanner.name}: is it in the field of view?")
         self._trials_per_ms = plan.prompts_per_s / 1000 * np.array(shares) / yields
@@ -79,7 +88,9 @@ class Simulator:
         """Block, two detectors and TOF of the trues (kind 0), scatters (1) or randoms (2) among some trials."""
         block = np.repeat(np.arange(len(trials)), trials)
         if kind == 2:
-            across, along = (random.integers(len(pairs), size=len(block)) for pairs in (self._columns.first, self._rings))
+            across, along = (
+                random.integers(len(pairs), size=len(block)) for pairs in (self._columns.first, self._rings)
+            )
             first = self._detector[self._columns.first[across], self._rings[along, 0]]
             second = self._detector[self._columns.second[across], self._rings[along, 1]]
             tof_mm = (random.random(len(block)) - 0.5) * self.scanner.window_mm

@@ -52,10 +52,16 @@ def synthetic_head() -> Phantom:
     parts = [(f"{name} cortex", cortex & (lobe == number), uptake) for number, (name, uptake) in enumerate(LOBES)]
     parts = [("white matter", depth_mm > 0, 1.0), *parts, ("cerebellum", cerebellum, 3.1)]
     parts += [(name, both(centre, semi_axes), uptake) for name, centre, semi_axes, uptake in NUCLEI]
-    parts = [(f"{side} {name}", mask & half, level) for name, mask, level in parts for side, half in (("left", x < 0), ("right", x > 0))]
+    parts = [
+        (f"{side} {name}", mask & half, level)
+        for name, mask, level in parts
+        for side, half in (("left", x < 0), ("right", x > 0))
+    ]
     parts += [("vermis", cerebellum & (np.abs(x) < 6), 2.8), ("brain stem", stem, 2.2)]
 
-    outside_mm = ndimage.distance_transform_edt(~ndimage.binary_closing(cerebrum | cerebellum | stem, iterations=5), sampling=2)
+    outside_mm = ndimage.distance_transform_edt(
+        ~ndimage.binary_closing(cerebrum | cerebellum | stem, iterations=5), sampling=2
+    )
     neck = ((x / 52) ** 2 + ((y + 18) / 56) ** 2 < 1) & (z < -20)
     body = (outside_mm < 14) | neck | blob((0, 42, -48), (54, 48, 58)) | blob((0, 90, -36), (11, 15, 22))
     skull = (outside_mm > 2) & (outside_mm < 8)

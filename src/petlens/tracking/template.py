@@ -55,7 +55,6 @@ class Template:
         self._floor = np.float32(0.03 * counts.sum() / exposure.sum())  # lets the factor reach lines off the image
         self._estimate = self._inside.astype(np.float32)
         self._estimate *= counts.sum() / (exposure * self.project(self._estimate)).sum()
-        self.tables = np.zeros((7, *lines.shape), np.float32)
         self.fit(counts, exposure)
 
     def project(self, image: Array, views: slice = ALL) -> Array:
@@ -76,6 +75,7 @@ class Template:
         damping = 0.01 * expected.max() + 2
         change = _doubled(np.clip((seen + damping) / (expected + damping), 0.3, 3))
         self._factor *= change
+        self.tables = np.empty((7, *self.lines.shape), np.float32)
         self.tables[0] = model * change
         for channel, image in enumerate(self._motion_images(exposure), 1):
             self.tables[channel] = self.project(image)

@@ -107,12 +107,16 @@ class _Tracker:
 
     def refine(self, periods: list[Array], reach_mm: float) -> None:
         total, self.matches = Evidence(self.setting, self.template), {}
-        for matches, evidence in stream(lambda period: self.match_period(period, reach_mm), periods, "Learning the head"):
+        for matches, evidence in stream(
+            lambda period: self.match_period(period, reach_mm), periods, "Learning the head"
+        ):
             self.matches |= matches
             total.add(evidence)
         poses = self.poses()
         assert poses.covariance is not None and poses.tracked is not None
-        smoothed = translation(self.centre_mm) @ to_matrices(smooth(poses.parameters, poses.covariance, poses.tracked)[0])
+        smoothed = translation(self.centre_mm) @ to_matrices(
+            smooth(poses.parameters, poses.covariance, poses.tracked)[0]
+        )
         self.guesses = {frame: smoothed[frame] for frame in self.matches}
         self.setting.learn_hardware(*total.still)
         residual, exposure = total.moving
@@ -176,7 +180,9 @@ def track(scan: Scan, frames: Frames) -> Track:
     poses = tracker.poses(false)
     assert poses.covariance is not None and poses.tracked is not None
     misfit, surprise = np.zeros((2, count))
-    misfit[poses.tracked], surprise[poses.tracked] = _misfit([tracker.matches[frame] for frame in sorted(tracker.matches)])
+    misfit[poses.tracked], surprise[poses.tracked] = _misfit(
+        [tracker.matches[frame] for frame in sorted(tracker.matches)]
+    )
     tracked = poses.tracked & (misfit < MAX_MISFIT)
     if not tracked.any():
         raise InputError("the counts do not behave as those of one rigid head, so no frame could be tracked")

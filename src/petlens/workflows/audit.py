@@ -22,7 +22,17 @@ from petlens.reconstruction.frames import converge
 from petlens.reconstruction.preview import image_grid
 from petlens.workflows.corrections import Corrections
 from petlens.workflows.info import info
-from petlens.workflows.inputs import ImageLike, Inputs, LabelsLike, NamesLike, NormLike, PosesLike, ScanLike, Sources, command
+from petlens.workflows.inputs import (
+    ImageLike,
+    Inputs,
+    LabelsLike,
+    NamesLike,
+    NormLike,
+    PosesLike,
+    ScanLike,
+    Sources,
+    command,
+)
 from petlens.workflows.recon import placed_labels, window_of
 from petlens.workflows.result import Result
 
@@ -61,28 +71,48 @@ class AuditResult(Result):
         return self.shift_mm > MISREGISTERED_MM
 
     def _stages(self) -> list[Stage]:
-        files: dict[str, Writer] = {"findings.tsv": partial(write_table, table=self.findings), "z.nii.gz": partial(write_nifti, volume=self.z)}
+        files: dict[str, Writer] = {
+            "findings.tsv": partial(write_table, table=self.findings),
+            "z.nii.gz": partial(write_nifti, volume=self.z),
+        }
         if self.spots:
             files["spots.tsv"] = partial(write_table, table=pd.DataFrame(self.spots))
-        summary = {"findings": len(self.findings), "threshold": self.threshold, "shift_mm": self.shift_mm, "misregistered": self.misregistered}
+        summary = {
+            "findings": len(self.findings),
+            "threshold": self.threshold,
+            "shift_mm": self.shift_mm,
+            "misregistered": self.misregistered,
+        }
         return [Stage("audit", self.sources, self.settings, files, summary)]
 
     def _describe(self) -> list["Section"]:
         from petlens.report.image import audit_section
 
-        section, count = audit_section(self.image, self.z, self.findings, self.threshold, self.spots), len(self.findings)
-        sentences = [f"The image is misregistered: it lies up to {self.shift_mm:.1f} mm from the data, and was aligned before the test."] * self.misregistered
+        section, count = (
+            audit_section(self.image, self.z, self.findings, self.threshold, self.spots),
+            len(self.findings),
+        )
+        sentences = [
+            f"The image is misregistered: it lies up to {self.shift_mm:.1f} mm from the data, and was aligned before the test."
+        ] * self.misregistered
         if count == 0:
             sentences.append("The raw data contradict the image nowhere.")
         else:
             top = self.findings.iloc[0]
-            where = f"({top['x']:.0f}, {top['y']:.0f}, {top['z']:.0f}) mm" + (f" in {top['region']}" if pd.notna(top["region"]) else "")
+            where = f"({top['x']:.0f}, {top['y']:.0f}, {top['z']:.0f}) mm" + (
+                f" in {top['region']}" if pd.notna(top["region"]) else ""
+            )
             sentences.append(
                 f"The raw data contradict the image in {'at least ' * (count == MOST_FINDINGS)}{count} place{'s' * (count > 1)}. "
                 f"The strongest is at {where}, where the data hold {abs(top['contrast']):.0%} {'less' if top['z_score'] < 0 else 'more'} than the image shows."
             )
-            sentences += ["So many suggest a missing correction, such as motion or hardware, rather than lesions."] * (count == MOST_FINDINGS)
-        sentences += [f"The spot at ({spot['x']:.0f}, {spot['y']:.0f}, {spot['z']:.0f}) mm is {spot['verdict']}." for spot in self.spots]
+            sentences += ["So many suggest a missing correction, such as motion or hardware, rather than lesions."] * (
+                count == MOST_FINDINGS
+            )
+        sentences += [
+            f"The spot at ({spot['x']:.0f}, {spot['y']:.0f}, {spot['z']:.0f}) mm is {spot['verdict']}."
+            for spot in self.spots
+        ]
         section.verdict, section.notes, section.facts = " ".join(sentences), self.remarks, self.facts
         return [section]
 
@@ -154,8 +184,32 @@ def audit(
     if regions is not None:
         regions, facts["Labels"] = placed_labels(test.own, regions, align_labels)
         findings["region"] = [_region_at(regions, point_mm) for point_mm in findings[["x", "y", "z"]].to_numpy()]
-    spots = [test.spot_at(np.array(point, float), spot_ml) for point in spots_mm] + [mask.holding(mask.data / mask.data.max()) for mask in masks]
-    verdicts = [dict(zip("xyz", spot.centroid_mm().round(2).tolist())) | asdict(test.judge(spot, contrast)) for spot in spots]
-    remarks = corrections.notes + [f"{cleared:,} voxels of the image were NaN or negative, and are taken as no activity."] * bool(cleared)
-    settings = {"spot_ml": spot_ml, "contrast": contrast, "start_s": window[0].item(), "stop_s": window[1].item(), "reference_s": reference_s, "align_mumap": align_mumap}
-    return AuditResult(findings, test.z_map(), verdicts, test.placed.shift_mm, test.threshold, test.placed.image, remarks, facts, settings, inputs.sources)
+    spots = [test.spot_at(np.array(point, float), spot_ml) for point in spots_mm] + [
+        mask.holding(mask.data / mask.data.max()) for mask in masks
+    ]
+    verdicts = [
+        dict(zip("xyz", spot.centroid_mm().round(2).tolist())) | asdict(test.judge(spot, contrast)) for spot in spots
+    ]
+    remarks = corrections.notes + [
+        f"{cleared:,} voxels of the image were NaN or negative, and are taken as no activity."
+    ] * bool(cleared)
+    settings = {
+        "spot_ml": spot_ml,
+        "contrast": contrast,
+        "start_s": window[0].item(),
+        "stop_s": window[1].item(),
+        "reference_s": reference_s,
+        "align_mumap": align_mumap,
+    }
+    return AuditResult(
+        findings,
+        test.z_map(),
+        verdicts,
+        test.placed.shift_mm,
+        test.threshold,
+        test.placed.image,
+        remarks,
+        facts,
+        settings,
+        inputs.sources,
+    )

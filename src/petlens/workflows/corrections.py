@@ -26,7 +26,15 @@ MIN_PROMPTS = 1000
 class Corrections:
     """`applied` lists DICOM's codes for the corrections made."""
 
-    def __init__(self, scan: Scan, poses: Poses | None, norm: Norm | None, hardware: Volume | None, mumap: Volume | None, align: bool) -> None:
+    def __init__(
+        self,
+        scan: Scan,
+        poses: Poses | None,
+        norm: Norm | None,
+        hardware: Volume | None,
+        mumap: Volume | None,
+        align: bool,
+    ) -> None:
         self.scan, self.norm = scan, norm
         self.notes, self.facts, self.applied = list(scan.notes), {}, ["NORM"]
         self.mumap_shift_mm: float | None = None
@@ -35,18 +43,42 @@ class Corrections:
             raise InputError(f"the scan holds under {MIN_PROMPTS:,} prompts, too few for an image")
         singles = estimate_singles(scan, blocks, SINGLES_PROMPTS)
         efficiency = norm.efficiency(scan.scanner) if norm else scan.efficiency()
-        self.facts["Efficiencies"] = "the norm file" if norm else "the scan's own tables" if efficiency else "geometry, and crystals estimated from the delayeds"
-        self.model = Model(scan, self._poses(poses), efficiency or Efficiency.of_crystals(singles.efficiency), singles.rates)
+        self.facts["Efficiencies"] = (
+            "the norm file"
+            if norm
+            else "the scan's own tables"
+            if efficiency
+            else "geometry, and crystals estimated from the delayeds"
+        )
+        self.model = Model(
+            scan, self._poses(poses), efficiency or Efficiency.of_crystals(singles.efficiency), singles.rates
+        )
         if hardware is not None:
             self.model = replace(self.model, hardware=Attenuation.of(hardware, scan.scanner.max_slope, 3.5, 126))
         self.head = find_head(self.model, blocks)
         if mumap is not None:
             self.model = self.model.with_mumap(self._placed(mumap, blocks, align))
-        self._record("ATTN SCAT", mumap is not None, "There is no attenuation map: the image is not corrected for attenuation or scatter, and is not quantitative.")
-        self._record("", hardware is not None or mumap is None, "There is no hardware map, so attenuation by the bed and coils is not corrected.")
+        self._record(
+            "ATTN SCAT",
+            mumap is not None,
+            "There is no attenuation map: the image is not corrected for attenuation or scatter, and is not quantitative.",
+        )
+        self._record(
+            "",
+            hardware is not None or mumap is None,
+            "There is no hardware map, so attenuation by the bed and coils is not corrected.",
+        )
         self._record("RAN", scan.delayeds.any(), "The scan holds no delayed events, so randoms are not corrected.")
-        self._record("DECY", scan.acquisition.half_life_s is not None, "The scan does not give the half-life, so decay is not corrected.")
-        self._record("DTIM", norm is not None and len(scan.singles) > 0, "Dead time is not corrected: that needs a norm file, and singles rates in the scan.")
+        self._record(
+            "DECY",
+            scan.acquisition.half_life_s is not None,
+            "The scan does not give the half-life, so decay is not corrected.",
+        )
+        self._record(
+            "DTIM",
+            norm is not None and len(scan.singles) > 0,
+            "Dead time is not corrected: that needs a norm file, and singles rates in the scan.",
+        )
         self._record("PMOT", poses is not None, "No poses were given, so motion is not corrected.")
 
     def _record(self, codes: str, made: bool, otherwise: str) -> None:
@@ -59,9 +91,13 @@ class Corrections:
             return Poses.still(duration_s)
         first_s, last_s = poses.onset_s[0], poses.onset_s[-1] + poses.duration_s[-1]
         if first_s > duration_s or last_s < 0:
-            raise InputError(f"the poses run from {first_s:.0f} to {last_s:.0f} s and the scan from 0 to {duration_s:.0f} s, so nothing overlaps")
+            raise InputError(
+                f"the poses run from {first_s:.0f} to {last_s:.0f} s and the scan from 0 to {duration_s:.0f} s, so nothing overlaps"
+            )
         if max(first_s, 0) + max(duration_s - last_s, 0) > max(0.02 * duration_s, 2):
-            self.notes.append(f"The poses cover only {max(first_s, 0):.0f} to {min(last_s, duration_s):.0f} s; outside that, the nearest is held.")
+            self.notes.append(
+                f"The poses cover only {max(first_s, 0):.0f} to {min(last_s, duration_s):.0f} s; outside that, the nearest is held."
+            )
         return poses
 
     def _placed(self, mumap: Volume, blocks: Array, align: bool) -> Volume:
@@ -73,7 +109,9 @@ class Corrections:
             check_covered(covered(uncorrected, mumap, np.eye(4)))
             self.facts["Attenuation map"] = "used where it was" + ": the scan has too few counts to align it" * align
             return mumap
-        found = align_mumap(uncorrected, mumap, [np.eye(4), translation(np.array([0, 0, -self.scan.acquisition.bed_mm]))])
+        found = align_mumap(
+            uncorrected, mumap, [np.eye(4), translation(np.array([0, 0, -self.scan.acquisition.bed_mm]))]
+        )
         self.mumap_shift_mm = found.shift_mm
         self.facts["Attenuation map"] = f"aligned to the head, which moved it by up to {found.shift_mm:.1f} mm"
         return mumap.moved(found.matrix)
@@ -88,4 +126,6 @@ class Corrections:
         counts = np.bincount(bucket[near].astype(int), minlength=SINGLES_BUCKETS)
         sums = np.bincount(bucket[near].astype(int), rate[near], SINGLES_BUCKETS)
         rates = np.where(counts > 0, sums / np.maximum(counts, 1), rate[near].mean())
-        return replace(self.model, efficiency=self.model.efficiency.scaled(self.norm.live_fraction(self.scan.scanner, rates)))
+        return replace(
+            self.model, efficiency=self.model.efficiency.scaled(self.norm.live_fraction(self.scan.scanner, rates))
+        )

@@ -34,7 +34,9 @@ if TYPE_CHECKING:
 ScannerLike = PathLike | Scanner
 DOSE_FACTORS = 10 ** np.linspace(-2, 2, 9)
 WEAKEST_CHANGES = 5
-WATER_NOTE = "There is no attenuation map, so the head is modelled as water around the labels and the activity, with no skull."
+WATER_NOTE = (
+    "There is no attenuation map, so the head is modelled as water around the labels and the activity, with no skull."
+)
 
 
 @dataclass(eq=False)
@@ -56,7 +58,9 @@ class DetectResult(Result):
         if self.dose_kept is not None:
             first = self.analyses[0]
             uncorrected = first.hidden_contrast(first.plan.events * self.dose_kept)
-            tables[first.scanner.name] = tables[first.scanner.name].assign(hidden_contrast_uncorrected=uncorrected, dose_kept=self.dose_kept)
+            tables[first.scanner.name] = tables[first.scanner.name].assign(
+                hidden_contrast_uncorrected=uncorrected, dose_kept=self.dose_kept
+            )
         return {name: table[self.chosen].reset_index(drop=True) for name, table in tables.items()}
 
     @property
@@ -80,7 +84,9 @@ class DetectResult(Result):
 
         first = self.analyses[0]
         events = first.plan.events * DOSE_FACTORS
-        values = np.column_stack([first.hidden_contrast(np.where(self.chosen, count, 0))[self.chosen] for count in events])
+        values = np.column_stack(
+            [first.hidden_contrast(np.where(self.chosen, count, 0))[self.chosen] for count in events]
+        )
         return DoseCurves("hidden_contrast", events, values, first.plan.events)
 
     @cached_property
@@ -94,8 +100,12 @@ class DetectResult(Result):
         first, dose = self.analyses[0], self._dose
         table, (information, changes) = self._tables[first.scanner.name], self._weakest
         named = table[["index", "name"]]
-        curves = named.loc[named.index.repeat(len(dose.events))].assign(events=np.tile(dose.events, len(named)), hidden_contrast=dose.values.ravel())
-        weakest = named.assign(**{f"change_{number}": change[self.chosen] for number, change in enumerate(changes.T, 1)})
+        curves = named.loc[named.index.repeat(len(dose.events))].assign(
+            events=np.tile(dose.events, len(named)), hidden_contrast=dose.values.ravel()
+        )
+        weakest = named.assign(
+            **{f"change_{number}": change[self.chosen] for number, change in enumerate(changes.T, 1)}
+        )
         files: dict[str, Writer] = {
             "regions.tsv": partial(write_table, table=self.table),
             "dose.tsv": partial(write_table, table=curves),
@@ -103,29 +113,49 @@ class DetectResult(Result):
             "subregions.nii.gz": partial(write_nifti, volume=first.subregions()),
             "hidden_contrast.nii.gz": partial(write_nifti, volume=self.hidden_contrast),
         }
-        return [Stage("detect", self.sources, asdict(first.plan) | self.settings, files, {"weakest_information": information})]
+        return [
+            Stage(
+                "detect", self.sources, asdict(first.plan) | self.settings, files, {"weakest_information": information}
+            )
+        ]
 
     def _describe(self) -> list["Section"]:
         from petlens.report.detectability import comparison_section, detect_section, weakest_figure
 
         first = self.analyses[0]
         scanner = first.scanner
-        section = detect_section(self._tables[scanner.name], self._dose, self.hidden_contrast, first.plan, scanner.name, scanner.tof_fwhm_ps is not None)
+        section = detect_section(
+            self._tables[scanner.name],
+            self._dose,
+            self.hidden_contrast,
+            first.plan,
+            scanner.name,
+            scanner.tof_fwhm_ps is not None,
+        )
         if len(self._weakest[0]) > 1:
             weakest_figure(section.figures, first.head.regions, *self._weakest)
         section.notes = self.remarks
         return [section] + ([comparison_section(self._tables)] if len(self.analyses) > 1 else [])
 
 
-def _activity(inputs: Inputs, regions: Regions, activity: ImageLike | None, uptake: PathLike | Mapping[int, float] | None) -> tuple[Regions, Volume, list[str]]:
+def _activity(
+    inputs: Inputs, regions: Regions, activity: ImageLike | None, uptake: PathLike | Mapping[int, float] | None
+) -> tuple[Regions, Volume, list[str]]:
     if activity is not None and uptake is not None:
         raise InputError("give --activity or --uptake, not both")
     if activity is not None:
         volume, cleared = as_activity(inputs.image("activity", activity))
-        return regions, volume, [f"{cleared:,} voxels of the activity were NaN or negative, and are taken as no activity."] * bool(cleared)
+        return (
+            regions,
+            volume,
+            [f"{cleared:,} voxels of the activity were NaN or negative, and are taken as no activity."] * bool(cleared),
+        )
     remarks = ["Activity is even within each region, and there is none outside the labels."]
     if uptake is None:
-        values, remarks = fdg_uptake(regions), [*remarks, "No uptake was given, so typical FDG values for FreeSurfer's regions are used."]
+        values, remarks = (
+            fdg_uptake(regions),
+            [*remarks, "No uptake was given, so typical FDG values for FreeSurfer's regions are used."],
+        )
     elif isinstance(uptake, Mapping):
         values, inputs.sources["uptake"] = dict(uptake), []
     else:
@@ -134,15 +164,22 @@ def _activity(inputs: Inputs, regions: Regions, activity: ImageLike | None, upta
     return regions, painted_activity(regions, values), remarks
 
 
-def _scanners(inputs: Inputs, given: ScannerLike | Sequence[ScannerLike], fwhm_mm: float | None, tof: bool) -> list[Scanner]:
+def _scanners(
+    inputs: Inputs, given: ScannerLike | Sequence[ScannerLike], fwhm_mm: float | None, tof: bool
+) -> list[Scanner]:
     sources = [given] if isinstance(given, str | os.PathLike | Scanner) else list(given)
     scanners = [source if isinstance(source, Scanner) else read_scanner(source) for source in sources]
-    if files := [Path(source) for source in sources if not isinstance(source, Scanner) and str(source).lower().endswith(".toml")]:
+    if files := [
+        Path(source) for source in sources if not isinstance(source, Scanner) and str(source).lower().endswith(".toml")
+    ]:
         inputs.sources["scanner"] = files
     if len({scanner.name for scanner in scanners}) < max(len(scanners), 1):
         raise InputError("give one or more scanners, each with a name of its own")
     check_range("--fwhm", 1 if fwhm_mm is None else fwhm_mm, 1, 30)
-    return [replace(each, fwhm_mm=fwhm_mm or each.fwhm_mm, tof_fwhm_ps=each.tof_fwhm_ps if tof else None) for each in scanners]
+    return [
+        replace(each, fwhm_mm=fwhm_mm or each.fwhm_mm, tof_fwhm_ps=each.tof_fwhm_ps if tof else None)
+        for each in scanners
+    ]
 
 
 @command
@@ -180,14 +217,18 @@ def detect(
     asked, inputs = Plan(events, **plan), Inputs()
     scanners = _scanners(inputs, scanner, fwhm_mm, tof)
     labelled, volume, remarks = _activity(inputs, inputs.regions(labels, names), activity, uptake)
-    chosen = labelled.choose([regions] if isinstance(regions, str) else regions) if regions else np.ones(len(labelled), bool)
+    chosen = (
+        labelled.choose([regions] if isinstance(regions, str) else regions) if regions else np.ones(len(labelled), bool)
+    )
     given = inputs.attenuation("mumap", mumap)
     Head(labelled, volume, given or volume.holding(np.zeros((1, 1, 1), np.float32))).check_overlap()
     head = Head(labelled, volume, given or water_around(labelled, volume))
     if position_mm is not None:
         if len(position_mm) != 3 or not np.abs(position_mm).max() < 1000:
             raise InputError("--position must be x, y and z in mm")
-        head = head.moved(translation(np.array(position_mm) - np.average(labelled.centroids_mm, axis=0, weights=labelled.volumes_ml)))
+        head = head.moved(
+            translation(np.array(position_mm) - np.average(labelled.centroids_mm, axis=0, weights=labelled.volumes_ml))
+        )
     for each in scanners:
         if len(outside := np.flatnonzero(chosen & ~head.in_view(each))):
             low_mm, high_mm = each.cylinder.axial_range_mm
@@ -195,6 +236,12 @@ def detect(
                 f"{len(outside)} of the regions, such as {labelled.names[outside[0]]}, lie outside the field of view of {each.name} "
                 f"(z from {low_mm:.0f} to {high_mm:.0f} mm): centre the head with --position 0 0 0, or choose --regions"
             )
-    settings = {"scanner": [each.name for each in scanners], "fwhm_mm": [each.fwhm_mm for each in scanners], "tof": tof, "position_mm": position_mm, "regions": regions or None}
+    settings = {
+        "scanner": [each.name for each in scanners],
+        "fwhm_mm": [each.fwhm_mm for each in scanners],
+        "tof": tof,
+        "position_mm": position_mm,
+        "regions": regions or None,
+    }
     analyses = [Analysis(head, each, asked) for each in scanners]
     return DetectResult(analyses, chosen, None, remarks + [WATER_NOTE] * (given is None), settings, inputs.sources)

@@ -47,11 +47,17 @@ def realign(scan: Scan, series: MrSeries, start_s: float | None) -> Given:
 
 def in_scan(poses: Poses, duration_s: float) -> Poses:
     """The rows that fall in the scan: by their middle, or by holding its start or end."""
-    return poses[(poses.onset_s + poses.duration_s * 0.999 >= 0) & (poses.onset_s < duration_s + 1e-6 * (poses.duration_s == 0))]
+    return poses[
+        (poses.onset_s + poses.duration_s * 0.999 >= 0) & (poses.onset_s < duration_s + 1e-6 * (poses.duration_s == 0))
+    ]
 
 
 def _remedy(given: Given, lag_s: float) -> str:
-    return f"if that is right, give --mr-start {(given.start_s or 0) + lag_s:.1f}" if given.start_s is not None else f"add {lag_s:+.1f} s to their times"
+    return (
+        f"if that is right, give --mr-start {(given.start_s or 0) + lag_s:.1f}"
+        if given.start_s is not None
+        else f"add {lag_s:+.1f} s to their times"
+    )
 
 
 def check_clock(given: Given, agreement: Agreement, duration_s: float, tolerance_mm: float | None) -> str:
@@ -64,12 +70,20 @@ def check_clock(given: Given, agreement: Agreement, duration_s: float, tolerance
     if inside == 0:
         where = f"the poses run from {poses.onset_s[0]:.0f} to {poses.onset_s[-1] + poses.duration_s[-1]:.0f} s and the scan from 0 to {duration_s:.0f} s"
         if agreement.fits_somewhere:
-            raise InputError(f"{where}, so nothing overlaps; the PET signal matches them at an offset of {lag_s:+.1f} s: {_remedy(given, lag_s)}")
-        raise InputError(f"{where}, an offset of {poses.onset_s[0]:+.0f} s, so nothing overlaps; PET time is GMT and MR time local: give --mr-start")
+            raise InputError(
+                f"{where}, so nothing overlaps; the PET signal matches them at an offset of {lag_s:+.1f} s: {_remedy(given, lag_s)}"
+            )
+        raise InputError(
+            f"{where}, an offset of {poses.onset_s[0]:+.0f} s, so nothing overlaps; PET time is GMT and MR time local: give --mr-start"
+        )
     if agreement.shifted:
-        raise InputError(f"the clocks disagree: the PET signal matches the poses at an offset of {lag_s:+.1f} s; {_remedy(given, lag_s)}")
+        raise InputError(
+            f"the clocks disagree: the PET signal matches the poses at an offset of {lag_s:+.1f} s; {_remedy(given, lag_s)}"
+        )
     if inside < 2:
-        raise InputError(f"too few poses: {inside} of the {len(poses)} given falls within the scan, and at least 2 are needed")
+        raise InputError(
+            f"too few poses: {inside} of the {len(poses)} given falls within the scan, and at least 2 are needed"
+        )
     left_mm = agreement.unexplained_mm
     if tolerance_mm is not None and left_mm is not None and left_mm > max(tolerance_mm, 0.6 * agreement.moved_mm):
         raise InputError(

@@ -27,7 +27,9 @@ class Info:
 
     def save(self, directory: PathLike) -> Path:
         """Write info.json."""
-        return save_stages(directory, "info", [Stage("info", {}, {}, {"info.json": lambda path: write_json(path, asdict(self))})])
+        return save_stages(
+            directory, "info", [Stage("info", {}, {}, {"info.json": lambda path: write_json(path, asdict(self))})]
+        )
 
     def line(self) -> str:
         return f"{self.scanner}, {self.duration_s:g} s, {self.prompts:,} prompts and {self.delayeds:,} delayeds"

@@ -98,7 +98,9 @@ class MotionResult(Result):
     def _describe(self) -> list["Section"]:
         from petlens.report.motion import motion_section
 
-        section = motion_section(self.movements, self.given, self.method, self.settings["surrogate"], self.settings["frame_s"])
+        section = motion_section(
+            self.movements, self.given, self.method, self.settings["surrogate"], self.settings["frame_s"]
+        )
         if self.leave_one_out_mm is not None:
             section.text.append(f"The leave-one-out error at the given poses is {self.leave_one_out_mm:.2f} mm.")
         section.notes, section.facts = self.remarks, self.facts
@@ -118,9 +120,13 @@ def _tracked(scan: Scan, frames: Frames, measured: Track, given: Given | None, p
         facts = {"Reference position": f"the mean from {start_s:g} to {start_s + REFERENCE_S:g} s"}
         return MotionResult(poses.relative_to(start_s, start_s + REFERENCE_S), "track", points_mm, facts=facts)
     centred = measured.about_centre(poses)
-    agreement = clock.compare(frames.edges_s, centred.parameters, poses.tracked, measured.about_centre(given.poses), True)
+    agreement = clock.compare(
+        frames.edges_s, centred.parameters, poses.tracked, measured.about_centre(given.poses), True
+    )
     assert centred.covariance is not None
-    checked = check_clock(given, agreement, scan.duration_s, max(1.0, 4 * float(np.median(spread_mm(centred.covariance)))))
+    checked = check_clock(
+        given, agreement, scan.duration_s, max(1.0, 4 * float(np.median(spread_mm(centred.covariance))))
+    )
     inside = in_scan(given.poses, scan.duration_s)
     return MotionResult(join(measured, poses, inside).smoothed(), "track", points_mm, inside, remarks=[checked])
 
@@ -132,13 +138,26 @@ def _regressed(scan: Scan, frames: Frames, given: Given, method: str, surrogate:
     inside, signals = in_scan(given.poses, scan.duration_s), signals_for(frames, method, surrogate)
     known = Samples(inside.middle_s, during(frames.edges_s, signals, inside))
     parameters = ESTIMATORS[method](known, inside.parameters, Samples(frames.middle_s, signals))
-    poses = Poses(frames.edges_s[:-1], np.diff(frames.edges_s), parameters, None, None if frames.filled.all() else frames.filled)
+    poses = Poses(
+        frames.edges_s[:-1], np.diff(frames.edges_s), parameters, None, None if frames.filled.all() else frames.filled
+    )
     if method == "linear" and len(inside) <= signals.shape[1] + 1:
-        remarks.append(f"{len(inside)} poses cannot fix the {signals.shape[1] + 1} weights of a linear fit; the smallest exact fit is used.")
-    return MotionResult(poses, method, points_mm, inside, leave_one_out_mm(ESTIMATORS[method], known, inside.parameters, points_mm), remarks=remarks)
+        remarks.append(
+            f"{len(inside)} poses cannot fix the {signals.shape[1] + 1} weights of a linear fit; the smallest exact fit is used."
+        )
+    return MotionResult(
+        poses,
+        method,
+        points_mm,
+        inside,
+        leave_one_out_mm(ESTIMATORS[method], known, inside.parameters, points_mm),
+        remarks=remarks,
+    )
 
 
-def estimate(scan: Scan, given: Given | None, method: str, surrogate: str, frame_s: float, points_mm: Array | None) -> MotionResult:
+def estimate(
+    scan: Scan, given: Given | None, method: str, surrogate: str, frame_s: float, points_mm: Array | None
+) -> MotionResult:
     frames = short_frames(scan, frame_s)
     if points_mm is None or np.linalg.norm(points_mm.mean(0) - frames.centre_mm) > 60:
         points_mm = brain_points_mm(frames.centre_mm)
@@ -205,12 +224,24 @@ def motion(
     result = estimate(scan, given, method, surrogate, frame_s, points_mm)
     if given is not None:
         result.reference = given.reference
-        result.facts["Reference position"] = "that of the first MR volume" if series_paths else "that of the given poses"
+        result.facts["Reference position"] = (
+            "that of the first MR volume" if series_paths else "that of the given poses"
+        )
     if reference_s is not None:
         undo = np.linalg.inv(result.poses.mean_over(*reference_s))
-        result.poses, result.given = result.poses.composed(np.eye(4), undo), result.given and result.given.composed(np.eye(4), undo)
+        result.poses, result.given = (
+            result.poses.composed(np.eye(4), undo),
+            result.given and result.given.composed(np.eye(4), undo),
+        )
         result.facts["Reference position"] = f"the mean from {reference_s[0]:g} to {reference_s[1]:g} s"
     result.remarks, result.facts = scan.notes + result.remarks, {"Scan": info(scan).line(), **result.facts}
-    result.settings = {"method": method, "frame_s": frame_s, "surrogate": surrogate, "mr_start_s": given and given.start_s, "tr_s": tr_s, "reference_s": reference_s}
+    result.settings = {
+        "method": method,
+        "frame_s": frame_s,
+        "surrogate": surrogate,
+        "mr_start_s": given and given.start_s,
+        "tr_s": tr_s,
+        "reference_s": reference_s,
+    }
     result.sources = inputs.sources
     return result

@@ -23,7 +23,17 @@ from petlens.reconstruction.frames import COARSE_PROMPTS, Converged, converge, i
 from petlens.reconstruction.preview import image_grid
 from petlens.workflows.corrections import Corrections
 from petlens.workflows.info import info
-from petlens.workflows.inputs import ImageLike, Inputs, LabelsLike, NamesLike, NormLike, PosesLike, ScanLike, Sources, command
+from petlens.workflows.inputs import (
+    ImageLike,
+    Inputs,
+    LabelsLike,
+    NamesLike,
+    NormLike,
+    PosesLike,
+    ScanLike,
+    Sources,
+    command,
+)
 from petlens.workflows.result import Result
 from petlens.workflows.sidecar import pet_sidecar
 
@@ -90,11 +100,16 @@ class ReconResult(Result):
         assert self.regions is not None
         chosen, means = self.regions.choose(self.settings["reference_region"]), tacs.to_numpy()[:, 2:]
         level = np.average(means[:, chosen], axis=1, weights=self.regions.volumes_ml[chosen])
-        return pd.DataFrame(np.column_stack([self.windows_s, means / np.where(level > 0, level, np.nan)[:, None]]), columns=tacs.columns)
+        return pd.DataFrame(
+            np.column_stack([self.windows_s, means / np.where(level > 0, level, np.nan)[:, None]]), columns=tacs.columns
+        )
 
     def _stages(self) -> list[Stage]:
         stem = "nac_pet" if self.mumap is None else "pet"
-        files: dict[str, Writer] = {f"{stem}.nii.gz": partial(write_nifti, volume=self.image), f"{stem}.json": partial(write_json, content=self.sidecar)}
+        files: dict[str, Writer] = {
+            f"{stem}.nii.gz": partial(write_nifti, volume=self.image),
+            f"{stem}.json": partial(write_json, content=self.sidecar),
+        }
         if self.before is not None:
             files[f"uncorrected_{stem}.nii.gz"] = partial(write_nifti, volume=self.before)
         if self.regions is not None and (tacs := self.tacs) is not None:
@@ -106,7 +121,9 @@ class ReconResult(Result):
             from petlens.io.dicom_writer import write_dicom
 
             corrections, calibrated = self.sidecar["CorrectedImage"], self.sidecar["Units"] != UNCALIBRATED
-            files["dicom"] = partial(write_dicom, image=self.image, windows_s=self.windows_s, corrections=corrections, becquerels=calibrated)
+            files["dicom"] = partial(
+                write_dicom, image=self.image, windows_s=self.windows_s, corrections=corrections, becquerels=calibrated
+            )
         return [Stage("recon", self.sources, self.settings, files, self.facts)]
 
     def _describe(self) -> list["Section"]:
@@ -114,21 +131,37 @@ class ReconResult(Result):
         from petlens.report.image import add_curves, image_section
 
         unit, applied = self.sidecar["Units"], self.sidecar["CorrectedImage"]
-        section = image_section(self.mean_image, self.before, unit, self.mumap, self.regions)
+        section = image_section(
+            self.mean_image, self.before, unit, sum(self.sidecar["Prompts"]), self.mumap, self.regions
+        )
         if len(self.windows_s) > 1 and (tacs := self.tacs) is not None:
             add_curves(section, tacs, unit)
-        words = {"PMOT": "motion", "ATTN": "attenuation", "SCAT": "scatter", "RAN": "randoms", "DECY": "decay", "DTIM": "dead time"}
+        words = {
+            "PMOT": "motion",
+            "ATTN": "attenuation",
+            "SCAT": "scatter",
+            "RAN": "randoms",
+            "DECY": "decay",
+            "DTIM": "dead time",
+        }
         made = ", ".join(word for code, word in words.items() if code in applied)
         made = " and ".join(made.rsplit(", ", 1)) or "detector efficiency"
-        section.verdict = f"The image holds {count_text(sum(self.sidecar['Prompts']))} prompts and is corrected for {made}."
+        section.verdict = (
+            f"The image holds {count_text(sum(self.sidecar['Prompts']))} prompts and is corrected for {made}."
+        )
         section.verdict += " It is not attenuation-corrected, so it is not quantitative." * (self.mumap is None)
-        section.verdict += f" Its unit, {unit}, is proportional to activity but not calibrated." * (self.mumap is not None and unit == UNCALIBRATED)
+        section.verdict += f" Its unit, {unit}, is proportional to activity but not calibrated." * (
+            self.mumap is not None and unit == UNCALIBRATED
+        )
         section.methods = (
             f"Images were reconstructed on {self.settings['voxel_mm']:g} mm voxels by {self.sidecar['ReconMethodName']} (Hudson and Larkin 1994; "
-            f"{self.settings['iterations']} iterations of up to 21 subsets, from an image converged on 4 mm voxels) with the projector of Joseph 1982, corrected for {made}."
-            + " Each event was moved by its own pose, and the sensitivity averaged over the poses (Rahmim et al. 2004)." * ("PMOT" in applied)
-            + " Scatter was a single-scatter simulation (Watson 2000), scaled to the lines that miss the head." * ("SCAT" in applied)
-            + f" Resolution was modelled as a Gaussian of {self.settings['psf_mm']:g} mm." * bool(self.settings["psf_mm"])
+            f"{self.settings['iterations']} iteration{'s' * (self.settings['iterations'] > 1)} of up to 21 subsets, from an image converged on 4 mm voxels) with the projector of Joseph 1982, corrected for {made}."
+            + " Each event was moved by its own pose, and the sensitivity averaged over the poses (Rahmim et al. 2004)."
+            * ("PMOT" in applied)
+            + " Scatter was a single-scatter simulation (Watson 2000), scaled to the lines that miss the head."
+            * ("SCAT" in applied)
+            + f" Resolution was modelled as a Gaussian of {self.settings['psf_mm']:g} mm."
+            * bool(self.settings["psf_mm"])
             + f" Images were smoothed by {self.settings['smooth_mm']:g} mm." * bool(self.settings["smooth_mm"])
         )
         section.notes, section.facts = self.remarks, self.facts
@@ -138,7 +171,9 @@ class ReconResult(Result):
 def window_of(scan: Scan, start_s: float | None, stop_s: float | None, frames: str | None = None) -> Array:
     start_s, stop_s = start_s or 0.0, scan.duration_s if stop_s is None else stop_s
     if not 0 <= start_s < min(stop_s, scan.duration_s) or np.isnan(stop_s):
-        raise InputError(f"the window {start_s:g} to {stop_s:g} s holds none of the scan, which lasts {scan.duration_s:g} s")
+        raise InputError(
+            f"the window {start_s:g} to {stop_s:g} s holds none of the scan, which lasts {scan.duration_s:g} s"
+        )
     windows = windows_s(frames, start_s, min(stop_s, scan.duration_s))
     if not any(scan.prompts[scan.blocks(*window)].any() for window in windows):
         raise InputError(f"the scan holds no prompts between {windows[0, 0]:g} and {windows[-1, 1]:g} s")
@@ -161,7 +196,9 @@ def check_options(scan: Scan, mumap: Volume | None, regions: Regions | None, opt
 def reconstruct(corrections: Corrections, windows: Array, settings: dict[str, Any]) -> ReconResult:
     scan, grid = corrections.scan, image_grid(corrections.model, corrections.head, settings["voxel_mm"])
     if np.prod(grid.shape, dtype=float) * max(len(windows), 10) > limits.OUTPUT_VOXELS:
-        raise InputError(f"{len(windows)} frames of {grid.shape} voxels are more than the limit: use larger voxels or fewer frames")
+        raise InputError(
+            f"{len(windows)} frames of {grid.shape} voxels are more than the limit: use larger voxels or fewer frames"
+        )
 
     def finished(coarse: Converged, blocks: Array) -> Array:
         image = refine(coarse, blocks, grid, settings["iterations"], settings["psf_mm"])
@@ -173,7 +210,10 @@ def reconstruct(corrections: Corrections, windows: Array, settings: dict[str, An
         if scan.prompts[blocks].any():
             coarse = converge(corrections.during(*window), blocks, corrections.head)
             data[..., frame] = finished(coarse, blocks)
-            counts[frame] = *(each[blocks].sum(dtype=float) for each in (scan.prompts, scan.delayeds, scan.live_s)), coarse.scattered
+            counts[frame] = (
+                *(each[blocks].sum(dtype=float) for each in (scan.prompts, scan.delayeds, scan.live_s)),
+                coarse.scattered,
+            )
     before = None
     if settings["compare"]:
         blocks = np.concatenate([scan.blocks(*window) for window in windows])
@@ -189,9 +229,20 @@ def reconstruct(corrections: Corrections, windows: Array, settings: dict[str, An
         "ScatterFraction": np.clip(100 * scattered / np.maximum(prompts - delayeds, 1), 0, 100).round(2).tolist(),
         "AttenuationMapShift": corrections.mumap_shift_mm,
     }
-    remarks = corrections.notes + [f"{(prompts == 0).sum()} frames hold no events and are left at zero."] * bool((prompts == 0).any())
+    remarks = corrections.notes + [f"{(prompts == 0).sum()} frames hold no events and are left at zero."] * bool(
+        (prompts == 0).any()
+    )
     image = Volume(data if settings["frames"] else data[..., 0], grid.affine)
-    return ReconResult(image, windows, sidecar, corrections.model.mumap, before=before, remarks=remarks, facts={"Scan": info(scan).line(), **corrections.facts}, settings=settings)
+    return ReconResult(
+        image,
+        windows,
+        sidecar,
+        corrections.model.mumap,
+        before=before,
+        remarks=remarks,
+        facts={"Scan": info(scan).line(), **corrections.facts},
+        settings=settings,
+    )
 
 
 def placed_labels(image: Volume, regions: Regions, align: bool) -> tuple[Regions, str]:
@@ -200,8 +251,14 @@ def placed_labels(image: Volume, regions: Regions, align: bool) -> tuple[Regions
     if found is None:
         if not np.nan_to_num(region_means(image, regions)).any():
             raise InputError("the labels lie outside the image")
-        return regions, "used where they were" + f": under {alignment.MIN_LABELLED_ML:g} ml is too little to align" * align
-    return regions.moved(found.matrix), f"aligned to the image, which moved them by up to {found.shift_mm:.1f} mm; they explain {found.fit:.0%} of its variance"
+        return (
+            regions,
+            "used where they were" + f": under {alignment.MIN_LABELLED_ML:g} ml is too little to align" * align,
+        )
+    return (
+        regions.moved(found.matrix),
+        f"aligned to the image, which moved them by up to {found.shift_mm:.1f} mm; they explain {found.fit:.0%} of its variance",
+    )
 
 
 @command
@@ -265,9 +322,19 @@ def recon(
     regions = None if labels is None else inputs.regions(labels, names)
     maps = inputs.attenuation("hardware", hardware), inputs.attenuation("mumap", mumap)
     settings = {
-        "voxel_mm": voxel_mm, "start_s": windows[0, 0].item(), "stop_s": windows[-1, 1].item(), "frames": frames, "iterations": iterations,
-        "psf_mm": psf_mm, "smooth_mm": smooth_mm, "calibration": calibration, "reference_region": reference_region,
-        "align_mumap": align_mumap, "align_labels": align_labels, "dicom": dicom, "compare": compare and poses is not None,
+        "voxel_mm": voxel_mm,
+        "start_s": windows[0, 0].item(),
+        "stop_s": windows[-1, 1].item(),
+        "frames": frames,
+        "iterations": iterations,
+        "psf_mm": psf_mm,
+        "smooth_mm": smooth_mm,
+        "calibration": calibration,
+        "reference_region": reference_region,
+        "align_mumap": align_mumap,
+        "align_labels": align_labels,
+        "dicom": dicom,
+        "compare": compare and poses is not None,
     } | ({} if reference_s is None else {"reference_s": reference_s})
     check_options(scan, maps[1], regions, settings)
     result = reconstruct(Corrections(scan, undone, inputs.norm(norm), *maps, align_mumap), windows, settings)

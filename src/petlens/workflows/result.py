@@ -46,8 +46,12 @@ class Result(ABC):
     def _report(self, stages: list[Stage]) -> list[Stage]:
         from petlens.report.page import render
 
-        page = render(self.title, self._sections, {key: value for stage in stages for key, value in stage.settings.items()})
-        files: dict[str, Writer] = {"report.html": partial(Path.write_text, data=page, encoding="utf-8", errors="replace")}
+        page = render(
+            self.title, self._sections, {key: value for stage in stages for key, value in stage.settings.items()}
+        )
+        files: dict[str, Writer] = {
+            "report.html": partial(Path.write_text, data=page, encoding="utf-8", errors="replace")
+        }
         for figure in (figure for section in self._sections for figure in section.figures):
             files[f"figures/{figure.name}.png"] = partial(Path.write_bytes, data=figure.png)
         return [Stage("report", {}, {}, files, {"verdicts": self.verdicts, "notes": self.notes})]

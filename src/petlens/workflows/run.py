@@ -60,15 +60,21 @@ def _outline(image: Volume, share: float) -> Volume:
     return image.holding(ndimage.binary_fill_holes(ndimage.binary_closing(body, iterations=3) | body))
 
 
-def _own_limits(scan: Scan, poses: Poses, corrected: ReconResult, regions: Regions | None, plan: dict[str, Any]) -> DetectResult:
+def _own_limits(
+    scan: Scan, poses: Poses, corrected: ReconResult, regions: Regions | None, plan: dict[str, Any]
+) -> DetectResult:
     """Detectability with the scan's own image, counts, scatter and randoms."""
     assert corrected.mumap is not None
     activity, sidecar = smooth(corrected.mean_image, ACTIVITY_FWHM_MM), corrected.sidecar
-    remarks = [f"Detectability takes this scan's image, smoothed by {ACTIVITY_FWHM_MM:g} mm, as the true activity, which understates the uptake of thin regions."]
+    remarks = [
+        f"Detectability takes this scan's image, smoothed by {ACTIVITY_FWHM_MM:g} mm, as the true activity, which understates the uptake of thin regions."
+    ]
     if regions is None:
         brain = _outline(activity, 0.45)
         regions = Regions(brain.holding(brain.data.astype(np.int32)), {1: "the whole brain"})
-        remarks.append("No labels were given, so the one region is the body of clear activity; the map shows the detail.")
+        remarks.append(
+            "No labels were given, so the one region is the body of clear activity; the map shows the detail."
+        )
     prompts, delayeds = np.array(sidecar["Prompts"]), np.array(sidecar["Delayeds"])
     scatter = float(np.average(sidecar["ScatterFraction"], weights=np.maximum(prompts - delayeds, 1e-9))) / 100
     asked = Plan(float(prompts.sum()), min(scatter, 0.95), min(float(delayeds.sum() / prompts.sum()), 0.99), **plan)
@@ -113,28 +119,47 @@ def run(
         folder = ScanFolder.search(Path(scan))
         norm = folder.only("norm") if norm is None else norm
         mumap = folder.only("attenuation") if mumap is None else mumap
-    tracking, plan = ({key: options.pop(key) for key in keys if key in options} for keys in (MOTION_OPTIONS, PLAN_OPTIONS))
+    tracking, plan = (
+        {key: options.pop(key) for key in keys if key in options} for keys in (MOTION_OPTIONS, PLAN_OPTIONS)
+    )
     inputs, kept = Inputs(), None if resume is None else Path(resume)
     scan = inputs.scan(scan)
     shared = {"scan": scan, "hardware": hardware, "norm": inputs.norm(norm)}
     # Bad input must fail now, not after the tracking.
     Plan(1, **plan)
     inputs.attenuation("hardware", hardware)
-    check_options(scan, inputs.attenuation("mumap", mumap), None if labels is None else inputs.regions(labels, names), options)
+    check_options(
+        scan, inputs.attenuation("mumap", mumap), None if labels is None else inputs.regions(labels, names), options
+    )
     if labels is None and names is not None:
         raise InputError("--names needs --labels")
 
     moved = staged(kept, "motion", motion, scan=scan, poses=poses, mr=mr, **tracking)
-    image = staged(kept, "recon", recon, poses=moved.poses, mumap=mumap, labels=labels, names=names, compare=True, **shared, **options)
+    image = staged(
+        kept,
+        "recon",
+        recon,
+        poses=moved.poses,
+        mumap=mumap,
+        labels=labels,
+        names=names,
+        compare=True,
+        **shared,
+        **options,
+    )
     del image.sources["poses"]
     same = {key: options[key] for key in ("start_s", "stop_s", "frames") if key in options} | {"align_mumap": False}
     corrected = image
     if image.mumap is None:
         outline = _outline(image.mean_image, 0.15)
         water = outline.holding(outline.data * np.float32(WATER_PER_CM))
-        corrected = staged(kept, "water", recon, poses=moved.poses, mumap=water, voxel_mm=4.0, iterations=1, **shared, **same)
+        corrected = staged(
+            kept, "water", recon, poses=moved.poses, mumap=water, voxel_mm=4.0, iterations=1, **shared, **same
+        )
     limits = _own_limits(scan, moved.poses, corrected, image.regions, plan)
-    limits.remarks += ["For detectability, the head is modelled as water inside the outline of its activity."] * (image.mumap is None)
+    limits.remarks += ["For detectability, the head is modelled as water inside the outline of its activity."] * (
+        image.mumap is None
+    )
     if image.regions is not None:
         moved = replace(moved, points_mm=image.regions.centroids_mm)
     return RunResult(moved, image, limits)

@@ -10,7 +10,9 @@ from petlens.core.scan import Scan
 from petlens.reconstruction.osem import SUBSETS
 
 
-def pet_sidecar(scan: Scan, windows_s: Array, unit: str, applied: list[str], settings: Mapping[str, Any]) -> dict[str, Any]:
+def pet_sidecar(
+    scan: Scan, windows_s: Array, unit: str, applied: list[str], settings: Mapping[str, Any]
+) -> dict[str, Any]:
     acquisition, mmr = scan.acquisition, scan.scanner.name == "mmr"
     clock_s = int((acquisition.start_gmt_s if acquisition.start_local_s is None else acquisition.start_local_s) or 0)
     recorded = {

@@ -65,11 +65,16 @@ class Simulation:
 
     def save(self, directory: PathLike) -> Path:
         """Write the scan, true_pose.tsv, and the synthetic head's images and names."""
-        files: dict[str, Writer] = {SCAN_NAMES[self.format]: self.write_scan, "true_pose.tsv": partial(write_pose_table, poses=self.poses)}
+        files: dict[str, Writer] = {
+            SCAN_NAMES[self.format]: self.write_scan,
+            "true_pose.tsv": partial(write_pose_table, poses=self.poses),
+        }
         if self.regions is not None:
             images = {"activity": self.activity, "mumap": self.mumap, "labels": self.regions.labels}
             files |= {f"{name}.nii.gz": partial(write_nifti, volume=volume) for name, volume in images.items()}
-            files["names.tsv"] = partial(write_table, table=pd.DataFrame({"index": self.regions.indices, "name": self.regions.names}))
+            files["names.tsv"] = partial(
+                write_table, table=pd.DataFrame({"index": self.regions.indices, "name": self.regions.names})
+            )
         settings = asdict(self.simulator.plan) | {"scanner": self.simulator.scanner.name, "format": self.format}
         return save_stages(directory, "simulate", [Stage("simulate", self.sources, settings, files)])
 
@@ -138,5 +143,9 @@ def demo() -> "RunResult":
         scan = read_scan(Path(folder, "scan.l"))
         scan.notes.append("This scan is simulated, from a synthetic head and a made-up trace.")
         options = {"voxel_mm": 3.0, "iterations": 1, "reference_s": (0.0, 5.0), "directions": 112}
-        result = run(scan, mumap=simulation.mumap, labels=simulation.regions, align_mumap=False, align_labels=False, **options)  # type: ignore[arg-type]
-    return replace(result, motion=replace(result.motion, sources={"scan": []}), recon=replace(result.recon, sources={"scan": []}))
+        result = run(
+            scan, mumap=simulation.mumap, labels=simulation.regions, align_mumap=False, align_labels=False, **options
+        )  # type: ignore[arg-type]
+    return replace(
+        result, motion=replace(result.motion, sources={"scan": []}), recon=replace(result.recon, sources={"scan": []})
+    )

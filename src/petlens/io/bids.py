@@ -1,0 +1,124 @@
+"""Finds the scans of a BIDS dataset, and what goes with each. List mode lives in sourcedata/sub-*/[ses-*/]pet/."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from petlens.core.errors import InputError
+from petlens.io.scans import ScanFolder
+
+ENTITIES = ("task", "trc", "run")
+SEGMENTATIONS = {"gtm": "gtmseg.mgz", "aparcaseg": "aparc+aseg.mgz"}
+
+
+@dataclass(frozen=True)
+class BidsScan:
+    """`name` is made of BIDS entities alone. `fault` says why the scan cannot be processed, if it cannot."""
+
+    name: str
+    folder: Path  # such as sub-01/ses-a/pet
+    files: dict[str, Path] = field(default_factory=dict)  # by the option of `run` that takes each
+    mr: list[Path] = field(default_factory=list)
+    segmentation: str = ""
+    fault: str | None = None
+
+
+def _entities(path: Path) -> dict[str, str]:
+    found = {key: re.search(f"_{key}-([A-Za-z0-9]+)", path.name) for key in ENTITIES}
+    return {key: match[1] for key, match in found.items() if match}
+
+
+def _chosen(label: str, prefix: str, wanted: Sequence[str]) -> bool:
+    plain = [str(each).removeprefix(prefix) for each in wanted]
+    return (
+        not wanted
+        or label.removeprefix(prefix) in plain
+        or (prefix == "run-" and label.lstrip("0") in [each.lstrip("0") for each in plain])
+    )
+
+
+def _for_scan(candidates: list[Path], entities: dict[str, str], kind: str) -> Path | None:
+    """The most specific file whose entities are all the scan's."""
+    fitting = [path for path in candidates if _entities(path).items() <= entities.items()]
+    best = [path for path in fitting if len(_entities(path)) == max(len(_entities(each)) for each in fitting)]
+    if len(best) > 1:
+        raise InputError(f"{len(best)} {kind} files fit this scan: tell them apart with run- in their names")
+    return best[0] if best else None
+
+
+def _labels(root: Path, visit: Path, freesurfer: Path | None) -> tuple[dict[str, Path], str]:
+    subject = visit.parts[0]
+    homes = (
+        [freesurfer]
+        if freesurfer
+        else [*sorted(root.glob("derivatives/freesurfer*")), *sorted(root.glob("**/sourcedata/freesurfer"))]
+    )
+    for folder in (
+        home / name / "mri" for home in homes for name in ("_".join(visit.parts), subject, subject.removeprefix("sub-"))
+    ):
+        for segmentation, name in SEGMENTATIONS.items():
+            if (folder / name).is_file():
+                return {"labels": folder / name}, segmentation
+    for image in (
+        path
+        for place in (visit, subject)
+        for path in sorted(root.glob(f"derivatives/*/{place}/anat/*_seg-*_dseg.nii*"))
+    ):
+        table = image.with_name(image.name.split(".nii")[0] + ".tsv")
+        if (match := re.search("_seg-([A-Za-z0-9]+)", image.name)) and "_space-" not in image.name:
+            return {"labels": image} | ({"names": table} if table.is_file() else {}), match[1]
+    return {}, ""
+
+
+def _scans_in(root: Path, visit: Path, runs: Sequence[str], freesurfer: Path | None) -> list[BidsScan]:
+    source, stem = root / "sourcedata" / visit / "pet", "_".join(visit.parts)
+    try:
+        found = ScanFolder.search(source).found
+    except (InputError, OSError) as error:
+        return [BidsScan(stem, visit / "pet", fault=str(error))]
+    if not found["list-mode"]:
+        return [BidsScan(stem, visit / "pet", fault="its folder holds no readable list-mode file")]
+    labels, segmentation = _labels(root, visit, freesurfer)
+    mr = [path for pattern in ("func/*_bold.nii*", "perf/*_asl.nii*") for path in sorted((root / visit).glob(pattern))]
+    names = {path: "_".join([stem, *map("-".join, _entities(path).items())]) for path in found["list-mode"]}
+    counts, scans = Counter(names.values()), {}
+    for path, name in names.items():
+        if _chosen(_entities(path).get("run", "none"), "run-", runs):
+            try:
+                if counts[name] > 1:
+                    raise InputError(f"{counts[name]} scans share this name: tell them apart with run- in their names")
+                kinds = {
+                    "norm": found["norm"],
+                    "mumap": found["attenuation"],
+                    "hardware": sorted(source.glob("*hardware*.nii*")),
+                }
+                files = {
+                    kind: file for kind, paths in kinds.items() if (file := _for_scan(paths, _entities(path), kind))
+                }
+                scans[name] = BidsScan(name, visit / "pet", {"scan": path, **files, **labels}, mr, segmentation)
+            except InputError as error:
+                scans[name] = BidsScan(name, visit / "pet", fault=str(error))
+    return list(scans.values())
+
+
+def find_scans(
+    root: Path, participants: Sequence[str], sessions: Sequence[str], runs: Sequence[str], freesurfer: Path | None
+) -> list[BidsScan]:
+    source = root / "sourcedata"
+    visits = sorted(
+        path.parent.relative_to(source) for pattern in ("sub-*/pet", "sub-*/ses-*/pet") for path in source.glob(pattern)
+    )
+    if missing := [
+        label for label in participants if not any(_chosen(visit.parts[0], "sub-", [label]) for visit in visits)
+    ]:
+        raise InputError(f"{source} has no pet folder for the participant {missing[0]}")
+    visits = [
+        visit
+        for visit in visits
+        if _chosen(visit.parts[0], "sub-", participants) and _chosen(visit.parts[-1], "ses-", sessions)
+    ]
+    if not (scans := [scan for visit in visits for scan in _scans_in(root, visit, runs, freesurfer)]):
+        raise InputError(f"no scan is chosen in {source}/sub-*/[ses-*/]pet/")
+    return scans

@@ -1,0 +1,155 @@
+"""Mutates and cuts every kind of input. A reader must return, or raise InputError.
+
+    NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR=/tmp/bounds python tests/fuzz.py 10000
+
+runs that many under a cap of 2 GB and 10 s each. The test suite runs a few hundred.
+"""
+
+import json
+import sys
+import tempfile
+import warnings
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+from makers import write_container, write_slices
+from test_petsird import write_with_package
+
+import petlens
+from petlens.core.volume import Grid, Volume
+from petlens.io import images, mr, region_tables, scanner_file
+from petlens.io.nifti import write_nifti
+from petlens.io.realignments import read_realignment, write_itk
+from petlens.physics.binning import Binning
+
+TOKENS = [b"nan", b"-1", b"1e999", b"99999999999", b"0", b"\0", b'"', b"\n", b",", b"\xff\xff\xff\x7f", b"\xff" * 9]
+
+
+def scan(path):
+    found = petlens.read_scan(path)
+    found.efficiency()
+    found.frame_edges_s(1.0)
+    events = [found.read(found.blocks(), delayed) for delayed in (False, True)]
+    assert all(each.first.max(initial=0) < len(found.scanner.live) for each in events)
+    if found.scanner.name == "mmr":
+        BINNING.histogram(found, found.blocks())
+
+
+def image(path):
+    found = images.read_image(path)
+    images.as_activity(found)
+    images.as_labels(found)
+
+
+BINNING = Binning(scanner_file.read_scanner("mmr"), np.zeros(3), 150, 20, 4, 3)
+
+
+def targets(folder):
+    """(the file to mutate, how to read it)."""
+    grid = Grid.centred((6, 6, 3), 4.0, np.zeros(3))
+    volume, poses = (
+        Volume(np.arange(108, dtype="f4").reshape(grid.shape), grid.affine),
+        petlens.Poses(np.arange(2.0), np.ones(2), np.full((2, 6), 0.01)),
+    )
+    petlens.simulate(activity=volume, duration_s=0.02, prompts_per_s=2e4).save(folder)
+    header, payload = (folder / "scan.l.hdr").read_bytes(), (folder / "scan.l").read_bytes()
+    for name in ("a.nii", "a.nii.gz"):
+        write_nifti(folder / name, volume)
+    write_nifti(folder / "mr.nii", volume.holding(np.stack([volume.data] * 2, -1)))
+    write_itk(folder / "a.tfm", poses)
+    volume.data.tofile(folder / "a.v")
+    sizes = "".join(
+        f"matrix size [{n}] := {size}\nscaling factor (mm/pixel) [{n}] := 4\n" for n, size in enumerate(grid.shape, 1)
+    )
+    texts = {
+        "a.hv": "!INTERFILE :=\nname of data file := a.v\npatient orientation := head_in\npatient rotation := supine\nnumber format := float\nnumber of bytes per pixel := 4\nimagedata byte order := LITTLEENDIAN\n"
+        + sizes,
+        "mr.json": json.dumps({"AcquisitionTime": "12:00:01.5", "RepetitionTimePreparation": [2, 3], "NumberShots": 1}),
+        "names.csv": "index,name,uptake\n1,one,1.5\n2,two,3\n",
+        "lut.txt": "# colours\n1 one 1 2 3 0\n2 two 4 5 6 0\n",
+        "gtm.stats.dat": "1 17 Left-Hippocampus subcort_gm 473 174.083 1.406 0.1216\n",
+        "rp_a.txt": "0 0 0 0 0 0\n0.1 0.2 0.3 0.001 0.002 0.003\n",
+        "a.par": "0 0 0 0 0 0\n0.001 0.002 0.003 0.1 0.2 0.3\n",
+        "a.1D": "1 0 0 1 0 1 0 2 0 0 1 3\n",
+        "a.toml": "rings = 8\ncrystals_per_ring = 64\nradius_mm = 80\nring_pitch_mm = 4.0\nfwhm_mm = 4\nenergy_window_kev = [400, 600]\n",
+    }
+    for name, text in texts.items():
+        (folder / name).write_text(text)
+    scans = [folder / "scan.l", folder / "scan.l.hdr", write_with_package(folder / "a.petsird", 300, 20)]
+    scans += [write_container(kind, folder / kind / "list", header, payload) for kind in ("dcm", "inside", "ptd")]
+    return [
+        *((path, scan) for path in scans),
+        *(
+            (path, image)
+            for path in (
+                folder / "a.nii",
+                folder / "a.nii.gz",
+                folder / "a.hv",
+                min(write_slices(folder / "slices", [volume]).iterdir()),
+            )
+        ),
+        *(
+            (folder / name, lambda path: read_realignment(path, image=folder / "a.nii"))
+            for name in ("a.tfm", "rp_a.txt", "a.par", "a.1D")
+        ),
+        *((folder / name, region_tables.read_uptake) for name in ("names.csv", "gtm.stats.dat")),
+        (folder / "lut.txt", region_tables.read_names),
+        (folder / "true_pose.tsv", lambda path: petlens.PoseFile(path).read()),
+        (folder / "mr.json", lambda path: mr.read_mr([folder / "mr.nii"])),
+        (folder / "a.toml", scanner_file.read_scanner),
+    ]
+
+
+def mutated(content, random):
+    content = bytearray(content)
+    for _ in range(random.integers(1, 4)):
+        place, token = int(random.integers(len(content) + 1)), TOKENS[random.integers(len(TOKENS))]
+        match random.integers(6):
+            case 0:
+                del content[place:]
+            case 1:
+                del content[place : place + int(random.integers(1, 20))]
+            case 2:
+                content[place:place] = token
+            case 3:
+                content[place : place + len(token)] = token
+            case _:
+                content[place : place + 1] = random.bytes(1)
+    return bytes(content)
+
+
+def fuzz(folder, count, before_each=lambda: None):
+    cases, outcomes = targets(folder), Counter()
+    for path, read in cases:
+        read(path)
+    for number in range(count):
+        path, read = cases[number % len(cases)]
+        clean = path.read_bytes()
+        path.write_bytes(mutated(clean, np.random.default_rng(number)))
+        before_each()
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                read(path)
+            outcomes["read"] += 1
+        except petlens.InputError:
+            outcomes["refused"] += 1
+        except Exception as error:
+            outcomes[
+                f"{path.name}: {error!r:.150}, such as case {number}"
+                if count < 1000
+                else f"{path.name}: {error!r:.150}"
+            ] += 1
+        path.write_bytes(clean)
+    return outcomes
+
+
+if __name__ == "__main__":
+    import resource
+    import signal
+
+    resource.setrlimit(resource.RLIMIT_DATA, (2 << 30, 2 << 30))
+    with tempfile.TemporaryDirectory() as scratch:
+        found = fuzz(Path(scratch), int(sys.argv[1]), lambda: signal.alarm(10))
+    print(*found.items(), sep="\n")
+    sys.exit(found.keys() != {"read", "refused"})

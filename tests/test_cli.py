@@ -1,0 +1,79 @@
+import inspect
+import os
+import subprocess
+import sys
+
+import pytest
+
+import petlens
+from petlens.options import COMMANDS, OPTIONS
+from petlens.workflows import run as run_module
+
+
+def python(code, *arguments, **environment):
+    return subprocess.run(
+        [sys.executable, "-c", code, *map(str, arguments)],
+        capture_output=True,
+        text=True,
+        check=True,
+        env=os.environ | environment,
+    ).stdout
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"), [(None, "does not exist"), (b"", "is empty"), (b"%PDF-1.4 " * 99, "not a list-mode")]
+)
+def test_missing_empty_and_foreign_files(tmp_path, refused, content, cause):
+    if content is not None:
+        (tmp_path / "scan.l").write_bytes(content)
+    assert cause in refused("info", tmp_path / "scan.l")
+    assert cause in refused("motion", tmp_path / "scan.l", "-o", tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ("motion --method rbf", "needs --poses or --mr"),
+        ("motion --method best", "unknown method"),
+        ("motion --frame 0", "--frame"),
+        ("motion --frame fast", "--frame"),
+        ("motion --threads 0", "--threads"),
+        ("recon --start 500", "holds none of the scan"),
+        ("recon --voxel nan", "--voxel"),
+        ("run --calibration 3", "needs --mumap"),
+    ],
+)
+def test_bad_options(moving, tmp_path, refused, options, cause):
+    assert cause in refused(*options.split(), moving / "scan.l", "-o", tmp_path / "out")
+
+
+def test_every_option_reaches_a_parameter():
+    taken = {
+        name: set(inspect.signature(getattr(petlens, name)).parameters)
+        for name in ("demo", "info", "motion", "recon", "detect", "audit", "simulate", "bids")
+    }
+    taken["detect"] |= set(inspect.signature(petlens.Plan).parameters)
+    taken["run"] = {*taken["recon"], "mr", *run_module.MOTION_OPTIONS, *run_module.PLAN_OPTIONS}
+    taken["bids"] |= taken["run"] | {"use_mr"}
+    own = {"output", "json", "axes", "poses_format", "poses_image", "poses_times", "tr_s", "mr_start_s"}
+    for command, parameters in taken.items():
+        flags = [word.rstrip("!") for word in COMMANDS[command][1].split()]
+        assert {OPTIONS[flag].get("dest", flag.lstrip("-").replace("-", "_")) for flag in flags} <= parameters | own, (
+            command
+        )
+
+
+def test_help_loads_nothing_heavy():
+    code = "import sys, contextlib; from petlens.cli import main\nwith contextlib.suppress(SystemExit): main(['--help'])\nprint(sorted({'numba', 'matplotlib', 'numpy'} & set(sys.modules)))"
+    printed = python(code)
+    assert "detect" in printed
+    assert printed.endswith("[]\n")
+
+
+def test_a_second_run_compiles_nothing(moving):
+    code = "import sys, petlens; petlens.motion(sys.argv[1], sys.argv[2], method='nearest')"
+    python(code, moving / "scan.l", moving / "true_pose.tsv")
+    printed = python(code, moving / "scan.l", moving / "true_pose.tsv", NUMBA_DEBUG_CACHE="1")
+    assert "data loaded" in printed
+    assert "data saved" not in printed

@@ -1,0 +1,150 @@
+import json
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from makers import words_of
+from scipy import ndimage
+
+import petlens
+from petlens.cli import main
+from petlens.core.poses import LEVERS_MM, brain_points_mm, displacement_mm, to_matrices, translation
+from petlens.imaging.realignment import Realigner
+from petlens.imaging.resampling import coarsen
+from petlens.io.mr import read_mr
+from petlens.io.nifti import read_nifti, write_nifti
+from petlens.io.pose_table import read_pose_table, write_pose_table
+from petlens.tracking.regression import mmd_mm
+
+POINTS_MM = brain_points_mm(np.zeros(3))
+
+
+def true_poses(folder):
+    truth = read_pose_table(folder / "true_pose.tsv")
+    return petlens.Poses(np.arange(30.0), np.ones(30), truth.parameters.reshape(30, 10, 6).mean(1))
+
+
+def moved(volume, pose):
+    return ndimage.affine_transform(volume.data, np.linalg.inv(pose @ volume.affine) @ volume.affine, order=1)
+
+
+def test_tracking_with_a_pause(moving, tmp_path):
+    words = words_of(moving / "scan.l.hdr")
+    ms = np.cumsum(words >> 31) - 1
+    words[(words >> 31 == 1) | (ms < 18_000) | (ms >= 20_000)].tofile(tmp_path / "scan.l")
+    (tmp_path / "scan.l.hdr").write_bytes((moving / "scan.l.hdr").read_bytes())
+    assert petlens.info(tmp_path / "scan.l").live_s == pytest.approx(28, abs=0.01)
+    result, truth = petlens.motion(tmp_path / "scan.l", reference_s=(0, 8)), true_poses(moving)
+    poses, kept = result.poses, result.poses.tracked
+    assert np.flatnonzero(~kept).tolist() == [18, 19]
+    assert mmd_mm(poses.parameters[kept], truth.parameters[kept], POINTS_MM) < 0.55
+    assert (np.abs(poses.parameters - truth.parameters) < 2.5 * poses.standard_errors).mean() > 0.85
+    assert (poses.standard_errors[~kept] * LEVERS_MM).min() > 1
+    assert "needs motion correction" in result.verdicts[0]
+    np.testing.assert_allclose(
+        read_pose_table(result.save(tmp_path / "out") / "pose.tsv").standard_errors, poses.standard_errors, rtol=1e-6
+    )
+
+
+def test_from_an_mr_series_and_the_reference_scanner_to_the_right_signs(reference, tmp_path):
+    """Each of the six axes moves in turn. The MR series covers only the first two moves."""
+    steps = np.vstack([np.zeros((2, 6)), np.cumsum(np.diag([4, -3, 5, -0.05, 0.04, 0.06]), axis=0)])
+    truth = petlens.Poses(np.arange(0, 24, 0.1), np.full(240, 0.1), np.repeat(steps, 30, axis=0))
+    write_pose_table(tmp_path / "truth.tsv", truth)
+    options = [
+        "--activity",
+        "activity.nii.gz",
+        "--mumap",
+        "mumap.nii.gz",
+        "--poses",
+        tmp_path / "truth.tsv",
+        "--hardware",
+    ]
+    reference("scanner.py", *options, "--duration", 24, "--rate", 200e3, "-o", tmp_path / "scan")
+    anatomy = coarsen(read_nifti(reference.folder / "activity.nii.gz"), 3.5, 8)
+    write_nifti(
+        tmp_path / "bold.nii",
+        anatomy.holding(np.stack([moved(anatomy, pose) for pose in truth.matrices[7:120:15]], -1)),
+    )
+    (tmp_path / "bold.json").write_text(json.dumps({"AcquisitionTime": "12:00:00", "RepetitionTime": 1.5}))
+    assert (
+        main(["motion", str(tmp_path / "scan.l.hdr"), "--mr", str(tmp_path / "bold.nii"), "-o", str(tmp_path / "out")])
+        == 0
+    )
+    np.testing.assert_allclose(
+        read_pose_table(tmp_path / "out/pose.tsv").parameters[-2] * LEVERS_MM, steps[-1] * LEVERS_MM, atol=0.5
+    )
+    score = json.loads(
+        reference("score.py", tmp_path / "out/pose.tsv", tmp_path / "truth.tsv", "labels.nii.gz", "--duration", 24)
+    )
+    assert score["raw_mmd"] < 0.5 < 3 < score["uncorrected"]
+
+
+def test_a_still_head_with_changing_uptake_shows_no_motion(reference, tmp_path):
+    start = read_nifti(reference.folder / "activity.nii.gz")
+    write_nifti(tmp_path / "end.nii", start.holding(start.data * (1 + start.grid.coordinates_mm()[1] / 250)))
+    options = ["--activity", "activity.nii.gz", "--activity-end", tmp_path / "end.nii", "--mumap", "mumap.nii.gz"]
+    reference("scanner.py", *options, "--duration", 48, "--rate", 130e3, "-o", tmp_path / "scan")
+    result = petlens.motion(tmp_path / "scan.l.hdr")
+    assert result.movements.displacement_mm.max() < 0.6
+    assert "does not need" in result.verdicts[0]
+
+
+@pytest.mark.parametrize(
+    ("method", "surrogate"), [("linear", "pca"), ("rbf", "pca"), ("safe", "pca"), ("safe", "moments")]
+)
+def test_regression_beats_the_nearest_pose(moving, method, surrogate):
+    truth = true_poses(moving)
+    found, nearest = (
+        petlens.motion(moving / "scan.l", truth[2::4], method=name, surrogate=surrogate) for name in (method, "nearest")
+    )
+    assert mmd_mm(found.poses.parameters, truth.parameters, POINTS_MM) < mmd_mm(
+        nearest.poses.parameters, truth.parameters, POINTS_MM
+    )
+    assert found.leave_one_out_mm > 0
+
+
+def test_wrong_clocks_and_too_few_poses(moving):
+    truth = true_poses(moving)
+    for poses, cause in (
+        (replace(truth, onset_s=truth.onset_s + 3600), "nothing overlaps.*-3600.0 s"),
+        (replace(truth, onset_s=truth.onset_s + 4), "offset of -4.0 s"),
+        (truth[:1], "too few"),
+    ):
+        with pytest.raises(petlens.InputError, match=cause):
+            petlens.motion(moving / "scan.l", poses, method="rbf")
+
+
+def test_inverted_poses_are_caught_by_the_tracker(moving):
+    truth = true_poses(moving)
+    with pytest.raises(petlens.InputError, match="inverted"):
+        petlens.motion(moving / "scan.l", replace(truth, parameters=-truth.parameters), frame_s=3)
+
+
+@pytest.mark.parametrize("method", ["auto", "rbf", "linear", "safe"])
+def test_the_real_sample_with_two_identity_poses(sample, method):
+    result = petlens.motion(
+        sample, petlens.Poses(np.array([0, 0.5]), np.full(2, 0.1), np.zeros((2, 6))), frame_s=0.1, method=method
+    )
+    assert len(result.poses) == 6
+    assert result.movements.displacement_mm.max() < 1.5
+
+
+def test_registration_of_real_asl_volumes_even_of_another_contrast(shared):
+    first, label = (
+        each.holding(each.data.astype("f4")) for each in read_mr([shared / "data/mr/pcasl.nii.gz"]).volumes[:2]
+    )
+    centre_mm = first.centroid_mm()
+    pose = translation(centre_mm) @ to_matrices([5, -6, 4, 0.08, -0.05, 0.09]) @ translation(-centre_mm)
+    peak = np.percentile(label.data, 90)
+    for data in (label.data, np.where(label.data < peak / 2, 4 * label.data, 3 * peak - 2 * label.data).clip(0)):
+        found = Realigner(first).pose(first.holding(moved(label.holding(data), pose)))
+        assert displacement_mm(found, pose, brain_points_mm(centre_mm)) < 0.6
+
+
+def test_the_study_scores_every_method(moving, tmp_path):
+    result = petlens.study("motion", scans=[moving / "scan.l"], traces=[moving / "true_pose.tsv"], tr_s=0.4)
+    summary = pd.read_csv(result.save(tmp_path) / "summary.tsv", sep="\t").set_index("group")
+    assert result.trials["d"].tolist() == list(range(10, 31))
+    assert summary.loc["high motion", "safe"] < summary.loc["high motion", "nearest"]

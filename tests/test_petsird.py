@@ -1,0 +1,176 @@
+import numpy as np
+import petsird
+import pytest
+from makers import PATIENT, SECRETS
+from petsird.helpers import get_detection_efficiency
+
+import petlens
+from petlens.core.volume import Grid, Volume
+from petlens.physics.pairs import pair_efficiency
+
+MODULES, ELEMENTS, ENERGIES = 12, 8, 2
+EDGES_MM = np.linspace(-150, 150, 11, dtype="f4")
+
+
+def placed(turn, shift):
+    cos, sin = np.cos(turn), np.sin(turn)
+    return petsird.RigidTransformation(
+        matrix=np.array([[cos, -sin, 0, shift[0]], [sin, cos, 0, shift[1]], [0, 0, 1, shift[2]]], "f4")
+    )
+
+
+def block_scanner():
+    """Twelve flat modules of 2 × 4 crystals, with two energy bins and every kind of efficiency."""
+    random = np.random.default_rng(0)
+    box = petsird.BoxShape(corners=[petsird.Coordinate(c=np.array(corner, "f4") * 4) for corner in np.ndindex(2, 2, 2)])
+    crystals = petsird.ReplicatedBoxSolidVolume(
+        object=petsird.BoxSolidVolume(shape=box),
+        transforms=[placed(0, (200, 4 * i - 4, 4 * j - 8)) for i, j in np.ndindex(2, 4)],
+    )
+    modules = petsird.ReplicatedDetectorModule(
+        object=petsird.DetectorModule(detecting_elements=crystals),
+        transforms=[placed(n * np.pi / 6, (0, 0, 0)) for n in range(MODULES)],
+    )
+    values = [
+        np.kron(random.uniform(0.5, 1.5, (ELEMENTS, ELEMENTS)), np.ones((ENERGIES, ENERGIES))).tolist()
+        for _ in range(MODULES)
+    ]
+    efficiencies = petsird.DetectionEfficiencies(
+        calibration_factor=1.0,
+        detection_bin_efficiencies=[random.uniform(0.5, 1, MODULES * ELEMENTS * ENERGIES).tolist()],
+        module_pair_sgidlut=[[[[a - b - 1 for b in range(a + 1)] for a in range(MODULES)]]],
+        module_pair_efficiencies_vectors=[
+            [[petsird.ModulePairEfficiencies(values=each, sgid=n) for n, each in enumerate(values)]]
+        ],
+    )
+    return petsird.ScannerInformation(
+        scanner_geometry=petsird.ScannerGeometry(replicated_modules=[modules]),
+        tof_bin_edges=[[petsird.BinEdges(edges=EDGES_MM)]],
+        tof_resolution=[[45.0]],
+        event_energy_bin_edges=[petsird.BinEdges(edges=np.array([430, 500, 650], "f4"))],
+        energy_resolution_at_511=[0.11],
+        detection_efficiencies=efficiencies,
+    )
+
+
+def write_with_package(path, blocks=20, events=50):
+    random, bins = np.random.default_rng(1), MODULES * ELEMENTS * ENERGIES
+
+    def drawn(count):
+        pairs = -np.sort(-random.integers(bins, size=(count, 2)))
+        return [
+            [
+                [
+                    petsird.CoincidenceEvent(detection_bins=pair, tof_idx=int(random.integers(10)))
+                    for pair in pairs.tolist()
+                ]
+            ]
+        ]
+
+    def stream():
+        for n in range(blocks):
+            when = petsird.TimeInterval(start=5000 + 10 * n, stop=5010 + 10 * n)
+            singles = [[petsird.SingleEvent(detection_bin=150, time_offset_in_time_block=70000)]]
+            yield petsird.TimeBlock.EventTimeBlock(
+                petsird.EventTimeBlock(
+                    time_interval=when, single_events=singles, prompt_events=drawn(events), delayed_events=drawn(n)
+                )
+            )
+            yield petsird.TimeBlock.ExternalSignalTimeBlock(
+                petsird.ExternalSignalTimeBlock(time_interval=when, signal_id=300, signal_values=[1.5, -2.0])
+            )
+            yield petsird.TimeBlock.BedMovementTimeBlock(
+                petsird.BedMovementTimeBlock(time_interval=when, transform=placed(0, (0, 0, 9)))
+            )
+            yield petsird.TimeBlock.SinglesHistogramTimeBlock(
+                petsird.SinglesHistogramTimeBlock(time_interval=when, singles_per_singles_unit_histogram=[[2**40, 3]])
+            )
+            alive = petsird.AliveTimeFractions(singles_alive_time_fractions=[np.ones(5, "f4")])
+            yield petsird.TimeBlock.DeadTimeTimeBlock(
+                petsird.DeadTimeTimeBlock(time_interval=when, alive_time_fractions=alive)
+            )
+
+    exam = petsird.ExamInformation(patient=petsird.DICOMPatientInformation(patient_id=PATIENT["PatientID"]))
+    with petsird.BinaryPETSIRDWriter(str(path)) as writer:
+        writer.write_header(petsird.Header(scanner=block_scanner(), exam=exam))
+        writer.write_time_blocks(stream())
+    return path
+
+
+def read_with_package(path, kind):
+    with petsird.BinaryPETSIRDReader(str(path)) as reader:
+        reader.read_header()
+        blocks = [
+            block.value for block in reader.read_time_blocks() if isinstance(block, petsird.TimeBlock.EventTimeBlock)
+        ]
+    return np.array(
+        [[*event.detection_bins, event.tof_idx] for block in blocks for event in getattr(block, kind)[0][0]]
+    )
+
+
+@pytest.fixture
+def written(tmp_path):
+    return write_with_package(tmp_path / "scan.petsird")
+
+
+@pytest.mark.parametrize("kind", ["prompt_events", "delayed_events"])
+def test_events_equal_the_packages_own(written, kind):
+    theirs, scan = read_with_package(written, kind), petlens.read_scan(written)
+    ours = scan.read(scan.blocks(), kind == "delayed_events")
+    np.testing.assert_array_equal(np.column_stack([ours.first, ours.second]), theirs[:, :2] // ENERGIES)
+    np.testing.assert_allclose(ours.tof_mm, EDGES_MM[theirs[:, 2]] + 15)
+    assert scan.duration_s == 0.2
+
+
+def test_geometry_and_axes(written):
+    in_file = np.array([2.0, 202.0, -2.0])  # element 1 of module 3, which is turned by 90°
+    np.testing.assert_allclose(
+        petlens.read_scan(written).scanner.positions_mm[3 * ELEMENTS + 1], in_file * (-1, -1, 1), atol=1e-3
+    )
+    np.testing.assert_allclose(
+        petlens.read_scan(written, "ARI").scanner.positions_mm[3 * ELEMENTS + 1], [202, 2, 2], atol=1e-3
+    )
+
+
+def test_efficiencies_are_proportional_to_the_packages(written):
+    scan, information = petlens.read_scan(written), block_scanner()
+    first, second = -np.sort(-np.random.default_rng(2).integers(MODULES * ELEMENTS, size=(200, 2))).T
+    distinct = first != second
+    theirs = [
+        sum(get_detection_efficiency(information, (0, 0), int(2 * a + i), int(2 * b + j)) for i, j in np.ndindex(2, 2))
+        for a, b in zip(first[distinct], second[distinct])
+    ]
+    ours = pair_efficiency(scan.scanner, scan.efficiency(), second[distinct].astype("u4"), first[distinct].astype("u4"))
+    np.testing.assert_allclose(ours / ours.sum(), theirs / np.sum(theirs), rtol=1e-4)
+
+
+def test_another_schema_is_refused_and_a_cut_file_is_read(written, refused):
+    content = written.read_bytes()
+    written.write_bytes(content[:-400])
+    assert petlens.info(written).prompts == 19 * 50
+    assert not any(secret.decode() in str(petlens.info(written)) for secret in SECRETS)
+    written.write_bytes(content.replace(b"tofIdx", b"tofIdy"))
+    assert "PETSIRD 0.12" in refused("info", written)
+
+
+def test_a_point_source_lands_in_place_whichever_detector_is_first(tmp_path):
+    where_mm, grid = np.array([-42.0, 27.0, 18.0]), Grid.centred((3, 3, 3), 1.0, np.array([-42.0, 27.0, 18.0]))
+    options = {"still": True, "duration_s": 1, "prompts_per_s": 40e3, "scatter_fraction": 0, "randoms_fraction": 0.05}
+    folder = petlens.simulate(activity=Volume(np.ones(grid.shape), grid.affine), scanner="signa", **options).save(
+        tmp_path
+    )
+    scan, theirs = (
+        petlens.read_scan(folder / "scan.petsird"),
+        read_with_package(folder / "scan.petsird", "prompt_events"),
+    )
+    events = scan.read(scan.blocks())
+    np.testing.assert_array_equal(events.first, theirs[:, 0])
+    one, other = scan.scanner.positions_mm[events.first], scan.scanner.positions_mm[events.second]
+    by_timing = (one + other) / 2 + events.tof_mm[:, None] * (other - one) / np.linalg.norm(
+        other - one, axis=1, keepdims=True
+    )
+    np.testing.assert_allclose(np.median(by_timing, axis=0), where_mm, atol=1)
+    image = petlens.recon(scan, iterations=1).image
+    assert (
+        np.linalg.norm(image.holding(image.data * (image.data > 0.05 * image.data.max())).centroid_mm() - where_mm) < 1
+    )

@@ -1,0 +1,192 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from makers import SECRETS, words_of, write_container, write_slices
+
+import petlens
+from petlens.cli import main
+from petlens.core.poses import to_matrices
+from petlens.imaging.resampling import coarsen, region_means, smooth
+from petlens.io.nifti import read_nifti
+from petlens.io.scans import read_norm
+from petlens.simulation.head import synthetic_head
+from petlens.workflows import run as run_module
+from petlens.workflows.corrections import Corrections
+
+QUICK = {"voxel_mm": 4.0, "iterations": 1}
+
+
+def errors_of(image, truth, regions):
+    found, expected = region_means(smooth(image, 9), regions), region_means(smooth(truth, 10), regions)
+    return np.abs(found / expected * (expected @ regions.volumes_ml) / (found @ regions.volumes_ml) - 1)[
+        regions.volumes_ml > 20
+    ]
+
+
+@pytest.fixture(scope="module")
+def exported(moving, tmp_path_factory):
+    """`run` on a scanner's export, named after the patient, with a displaced DICOM map: (export, output folder)."""
+    folder, head = tmp_path_factory.mktemp("export") / "Zyxwell Quentina", synthetic_head()
+    write_container(
+        "ptd", folder / "Zyxwell_77310419", (moving / "scan.l.hdr").read_bytes(), (moving / "scan.l").read_bytes()
+    )
+    displaced = coarsen(head.mumap, 2.5, 5).moved(to_matrices([5, -4, 5, 0, 0, 0]))
+    write_slices(folder / "mrac", [displaced.holding(displaced.data * 1e4)], SeriesDescription="Head_UMAP")
+    line = [
+        "run",
+        folder,
+        "--labels",
+        moving / "labels.nii.gz",
+        "--names",
+        moving / "names.tsv",
+        "--reference",
+        "0:8",
+        "--voxel",
+        3,
+        "--iterations",
+        1,
+    ]
+    line += ["--reference-region", "*cerebellum", "--dicom", "--directions", 56, "-o", folder.parent / "out"]
+    assert main(list(map(str, line))) == 0
+    return line, folder.parent / "out"
+
+
+def test_run_restores_the_image_and_prices_the_motion(exported):
+    out, head = exported[1], synthetic_head()
+    after, before = (
+        errors_of(read_nifti(out / name), head.activity, head.regions)
+        for name in ("pet.nii.gz", "uncorrected_pet.nii.gz")
+    )
+    assert after.max() < 0.05 < before.max()
+    sidecar, regions = json.loads((out / "pet.json").read_text()), pd.read_csv(out / "regions.tsv", sep="\t")
+    assert sidecar["AttenuationMapShift"] == pytest.approx(8.1, abs=2)
+    assert (sidecar["Units"], sidecar["ScatterFraction"][0]) == ("cps/mL", pytest.approx(25, abs=5))
+    assert 0.5 < regions["dose_kept"].median() < 0.9
+    ratios = pd.read_csv(out / "ratios.tsv", sep="\t").iloc[0]
+    assert ratios[["left cerebellum", "right cerebellum"]].mean() == pytest.approx(1, abs=0.01)
+
+
+def test_no_output_names_the_patient(exported):
+    files = [path for path in exported[1].rglob("*") if path.is_file()]
+    contents = [path.read_bytes() + str(path.relative_to(exported[1])).encode() for path in files]
+    contents += [str(np.load(path)["tree"]).encode() for path in files if path.suffix == ".npz"]
+    assert len(files) > 100
+    assert not any(secret in content for secret in SECRETS for content in contents)
+
+
+def test_a_rerun_reuses_only_unchanged_stages(exported, monkeypatch):
+    class Needed(Exception):
+        pass
+
+    def needed(**options):
+        raise Needed
+
+    line, out = exported
+    monkeypatch.setattr(run_module, "motion", needed)
+    monkeypatch.setattr(run_module, "recon", needed)
+    image = (out / "pet.nii.gz").read_bytes()
+    assert main(list(map(str, line))) == 0
+    assert (out / "pet.nii.gz").read_bytes() == image
+    with pytest.raises(Needed):
+        main([*map(str, line), "--stop", "20"])
+    slice_file = next((line[1] / "mrac").iterdir())
+    slice_file.write_bytes(slice_file.read_bytes()[:-2] + b"\1\0")
+    with pytest.raises(Needed):
+        main(list(map(str, line)))
+
+
+def test_values_depend_on_neither_voxel_size_nor_window(moving):
+    options = {
+        "poses": moving / "true_pose.tsv",
+        "mumap": moving / "mumap.nii.gz",
+        "labels": moving / "labels.nii.gz",
+        "align_mumap": False,
+        "align_labels": False,
+        "iterations": 1,
+    }
+    frames = petlens.recon(moving / "scan.l", frames="8,100", voxel_mm=5, **options)
+    fine = petlens.recon(moving / "scan.l", start_s=20, voxel_mm=1.7, calibration=2, **options)
+    weights = frames.regions.volumes_ml
+    totals = [*frames.tacs.to_numpy()[:, 2:] @ weights, fine.tacs.to_numpy()[0, 2:] @ weights / 2]
+    np.testing.assert_allclose(totals, totals[0], rtol=0.025)
+    assert (frames.sidecar["FrameDuration"], fine.sidecar["Units"]) == ([8, 22], "Bq/mL")
+    assert sum(frames.sidecar["Prompts"]) == petlens.info(moving / "scan.l").prompts
+
+
+def test_against_the_reference_scanner_with_a_hot_spot_on_the_left(reference, tmp_path):
+    from petlens.io.nifti import write_nifti
+
+    truth, where_mm = read_nifti(reference.folder / "activity.nii.gz"), np.array([-30.0, 10.0, 30.0])
+    spot = np.linalg.norm(truth.grid.coordinates_mm() - where_mm[:, None, None, None], axis=0) < 5
+    write_nifti(tmp_path / "hot.nii", truth := truth.holding(truth.data + 10 * truth.data.max() * spot))
+    options = ["--activity", tmp_path / "hot.nii", "--mumap", "mumap.nii.gz", "--randoms-fraction", 0.4]
+    reference("scanner.py", *options, "--duration", 20, "-o", tmp_path / "scan")
+    result = petlens.recon(
+        tmp_path / "scan.l",
+        mumap=reference.folder / "mumap.nii.gz",
+        labels=reference.folder / "labels.nii.gz",
+        voxel_mm=3,
+        iterations=1,
+    )
+    image, counted = result.image, json.loads((tmp_path / "scan.truth.json").read_text())
+    assert (
+        np.linalg.norm(image.holding(np.maximum(image.data - 0.3 * image.data.max(), 0)).centroid_mm() - where_mm) < 1
+    )
+    assert errors_of(image, truth, result.regions).max() < 0.04
+    assert result.sidecar["ScatterFraction"][0] == pytest.approx(
+        100 * counted["scatters"] / (counted["scatters"] + counted["trues"]), abs=2.5
+    )
+    assert (
+        0.7 < image.data.sum() * image.grid.voxel_ml / counted["initial_decays_per_s"] < 1
+    )  # the rest is detection efficiency
+
+
+def test_hardware_and_decay_are_undone(moving, tmp_path):
+    """A tube of known attenuation and a half-life of 30 s are claimed for a scan that had neither."""
+    (tmp_path / "scan.l").symlink_to(moving / "scan.l")
+    (tmp_path / "scan.l.hdr").write_text((moving / "scan.l.hdr").read_text().replace("6586.2", "30"))
+    grid = petlens.core.volume.Grid.centred((110, 110, 100), 3.0, np.zeros(3))
+    wall = np.clip(4.5 - np.abs(np.hypot(*grid.coordinates_mm()[:2]) - 150), 0, 3) / 3
+    options = {"start_s": 6, "stop_s": 8, "mumap": moving / "mumap.nii.gz", "align_mumap": False, **QUICK}
+    plain = petlens.recon(moving / "scan.l", **options).image.data.sum()
+    claimed = petlens.recon(
+        tmp_path / "scan.l", hardware=petlens.Volume(0.2 * wall, grid.affine), **options
+    ).image.data.sum()
+    assert claimed / plain == pytest.approx(2 ** (7 / 30) * np.exp(0.02 * 12 * 1.05), rel=0.025)
+
+
+def test_dead_time_follows_the_singles(shared, sample):
+    norm, words = read_norm(shared / "data/mmr/norm.n"), words_of(sample)
+    np.insert(words, 1000, 0xA0000000 + (np.arange(224) << 19) + 10_000).astype("<u4").tofile(sample.with_suffix(""))
+    corrections = Corrections(petlens.read_scan(sample), None, norm, None, None, False)
+    waiting = 1 + 40_000 * norm.tables["nonparalysing"].mean()
+    expected = np.exp(40_000 * norm.tables["paralysing"].mean() / waiting) / waiting
+    assert corrections.during(
+        0, 1
+    ).efficiency.crystals.sum() / corrections.model.efficiency.crystals.sum() == pytest.approx(expected, rel=1e-3)
+    assert expected < 0.995
+
+
+def test_the_real_sample_is_an_upright_brain_and_is_marked_uncorrected(shared, sample, tmp_path):
+    (tmp_path / "out").mkdir()
+    result = petlens.recon(sample, norm=shared / "data/mmr/norm.n", stop_s=900, smooth_mm=10, **QUICK)
+    assert {path.name for path in result.save(tmp_path / "out").glob("*pet.*")} == {"nac_pet.nii.gz", "nac_pet.json"}
+    assert (result.sidecar["AttenuationCorrection"], result.sidecar["FrameDuration"]) == ("none", [0.613])
+    body = result.image.data > 0.3 * result.image.data.max()
+    width, length, height = np.ptp(np.argwhere(body), axis=0)
+    assert length > width > height
+    areas = body.sum(axis=(0, 1))
+    areas = areas[areas > 0]
+    assert areas[-len(areas) // 6 :].sum() < areas[-len(areas) // 2 : -len(areas) // 3].sum() / 1.5  # a dome on top
+
+
+def test_a_map_or_labels_of_something_else_are_refused(moving):
+    mumap, labels = read_nifti(moving / "mumap.nii.gz"), read_nifti(moving / "labels.nii.gz")
+    with pytest.raises(petlens.InputError, match="not of this head in this place"):
+        petlens.recon(moving / "scan.l", mumap=mumap.moved(to_matrices([120, 0, 0, 0, 0, 0])), **QUICK)
+    with pytest.raises(petlens.InputError, match="labels do not fit"):
+        petlens.imaging.alignment.align_labels(
+            coarsen(synthetic_head().activity, 4), petlens.Regions(labels.moved(np.diag([0.75, 0.75, 1.3, 1])))
+        )
