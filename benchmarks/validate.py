@@ -14,6 +14,8 @@ from petlens.io.mr import read_mr
 from petlens.io.nifti import read_nifti, write_nifti
 from petlens.io.pose_table import read_pose_table
 
+SPREAD = "Spread of z beyond counting noise"
+
 
 def information(bench):
     head, folder = bench.head(), bench.shared / "reference/information"
@@ -118,7 +120,7 @@ def audit(bench):
         result = petlens.audit(bench.scan(name), image, **(options | more))
         z = result.z.data[result.z.data != 0]
         print(
-            f"{words}: sd of z {z.std():.2f}, largest |z| {np.abs(z).max():.1f}, shift {result.shift_mm:.1f} mm,",
+            f"{words}: sd of z {z.std():.2f}, largest |z| {np.abs(z).max():.1f}, {result.facts[SPREAD]}, shift {result.shift_mm:.1f} mm,",
             result.findings.head(3).round(2).to_numpy().tolist(),
             result.spots,
         )
@@ -143,7 +145,9 @@ def audit_seeds(bench):
             bench.scan(name), head / "activity.nii.gz", mumap=head / "mumap.nii.gz", poses=trace and bench.trace(trace)
         )
         z = result.z.data[result.z.data != 0]
-        print(f"{name}: {len(result.findings)} findings, sd of z {z.std():.2f}, largest |z| {np.abs(z).max():.1f}")
+        print(
+            f"{name}: {len(result.findings)} findings, sd of z {z.std():.2f}, largest |z| {np.abs(z).max():.1f}, {result.facts[SPREAD]}"
+        )
 
 
 CHECKS = {check.__name__: check for check in (information, regression, tracker, mr, recon, audit, audit_seeds)}

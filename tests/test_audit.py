@@ -49,7 +49,7 @@ def test_an_invented_and_an_erased_lesion(moving, tmp_path):
     result = audit(moving, image, spots_mm=[LEFT_PUTAMEN_MM, LEFT_PUTAMEN_MM * (-1, 1, 1)], **options)
     findings = pd.read_csv(result.save(tmp_path) / "findings.tsv", sep="\t")
     assert findings["region"].tolist() == ["left putamen", "right thalamus"]
-    assert np.linalg.norm(findings[["x", "y", "z"]] - [LEFT_PUTAMEN_MM, RIGHT_THALAMUS_MM], axis=1).max() < 6
+    assert np.linalg.norm(findings[["x", "y", "z"]].to_numpy() - [LEFT_PUTAMEN_MM, RIGHT_THALAMUS_MM], axis=1).max() < 6
     assert np.sign(findings["z_score"]).tolist() == [-1, 1]
     assert findings["contrast"][0] == pytest.approx(1 / 1.9 - 1, abs=0.15)
     assert [spot["verdict"] for spot in result.spots] == ["contradicted", "supported"]

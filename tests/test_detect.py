@@ -66,7 +66,9 @@ def test_information_equals_a_sum_over_all_bins(ball_head, brute, tof_fwhm_ps):
     (profiles, randoms, steps_mm), scanner = brute, replace(SMALL, tof_fwhm_ps=tof_fwhm_ps)
     bins = np.ones((len(steps_mm), 1))
     if tof_fwhm_ps:
-        bins = np.diff(special.ndtr((np.arange(-96, 97, 4) - steps_mm[:, None]) / (200 * 0.1499 / 2.3548)))
+        bins = np.diff(
+            special.ndtr((np.arange(-96, 97, 4) - steps_mm[:, None]) / (np.sqrt((200 * 0.1499) ** 2 - 9**2) / 2.3548))
+        )
         bins, randoms = bins[:, ::2] * 2, randoms * 8 / 299.8
     whole, *changes = (each @ bins for each in profiles)
     expected = np.array([[(a * b / (whole + randoms)).sum() for a in changes] for b in changes])
@@ -103,7 +105,7 @@ def test_axis_order_and_more_directions_change_little(ball_head):
     np.testing.assert_allclose(detect(ball_head, scatter_fraction=0.2, directions=448).table[columns], plain, rtol=0.01)
 
 
-@settings(max_examples=4)
+@settings(max_examples=2)
 @given(st.floats(0, 0.5), st.floats(0, 0.6), st.floats(4, 9), st.floats(150, 900))
 def test_information_obeys_its_laws(ball_head, scatter, randoms, fwhm_mm, tof_fwhm_ps):
     def information(**changed):

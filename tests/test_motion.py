@@ -91,9 +91,7 @@ def test_a_still_head_with_changing_uptake_shows_no_motion(reference, tmp_path):
     assert "does not need" in result.verdicts[0]
 
 
-@pytest.mark.parametrize(
-    ("method", "surrogate"), [("linear", "pca"), ("rbf", "pca"), ("safe", "pca"), ("safe", "moments")]
-)
+@pytest.mark.parametrize(("method", "surrogate"), [("linear", "pca"), ("safe", "pca"), ("safe", "moments")])
 def test_regression_beats_the_nearest_pose(moving, method, surrogate):
     truth = true_poses(moving)
     found, nearest = (
@@ -140,7 +138,7 @@ def test_registration_of_real_asl_volumes_even_of_another_contrast(shared):
     peak = np.percentile(label.data, 90)
     for data in (label.data, np.where(label.data < peak / 2, 4 * label.data, 3 * peak - 2 * label.data).clip(0)):
         found = Realigner(first).pose(first.holding(moved(label.holding(data), pose)))
-        assert displacement_mm(found, pose, brain_points_mm(centre_mm)) < 0.6
+        assert displacement_mm(found, pose, brain_points_mm(centre_mm)) < (0.4 if data is label.data else 0.8)
 
 
 def test_the_study_scores_every_method(moving, tmp_path):

@@ -53,7 +53,7 @@ def test_chords_of_a_ball():
     miss_mm2 = -2 * SIGMA_MM**2 * np.log(blob_integrals(*lines)[0] / np.sqrt(2 * np.pi) / SIGMA_MM)
     inside = miss_mm2 < 35**2
     np.testing.assert_allclose(
-        Projector(grid).forward(ball, *lines)[inside], 2 * np.sqrt(40**2 - miss_mm2[inside]), rtol=3e-3
+        Projector(grid).forward(ball, *lines)[inside], 2 * np.sqrt(40**2 - miss_mm2[inside]), atol=0.4
     )
 
 

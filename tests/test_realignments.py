@@ -91,7 +91,7 @@ def test_real_series_with_their_times(shared):
     petprep = PoseFile(
         folder / "short/petprep_hmc_confounds.tsv", image=image, times=folder / "short/petprep_hmc_pet.json"
     ).read()
-    assert (len(petprep), petprep.onset_s[-1] + petprep.duration_s[-1]) == (21, 7200)
+    assert (len(petprep), petprep.onset_s[-1] + petprep.duration_s[-1]) == (21, pytest.approx(7200, abs=0.1))
     assert len(PoseFile(folder / "short/fmriprep_confounds.tsv", image=image, tr_s=2, start_s=0).read()) == 30
     afni = PoseFile(folder / "original/afni_demo.1D", image=image, tr_s=2, start_s=5).read()
     corrections = PoseFile(folder / "afni_demo.pose.tsv").read()

@@ -106,7 +106,7 @@ def test_written_text_cannot_be_a_formula(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "crystals"), zip(built_in(), [28_672, 32_448, 32_448, 60_800, 20_160, 19_584], strict=True)
+    ("name", "crystals"), list(zip(built_in(), [28_672, 32_448, 32_448, 60_800, 20_160, 19_584], strict=True))
 )
 def test_built_in_scanners_have_their_published_crystal_counts(name, crystals):
     assert read_scanner(name).live.sum() == crystals

@@ -2,6 +2,9 @@
 
 For a local change δ, z = δᵀ∇log L / √(δᵀIδ) is standard normal if the image is right. δ is a ball less a wide
 Gaussian of the same sum, so that slight errors in scatter or attenuation, which are smooth, raise no alarm.
+
+Finer errors, such as those of the crystal efficiencies, widen z a little everywhere. Its robust spread over the brain
+is divided out, up to `MOST_INFLATION`; a lesion is too small to change that spread.
 """
 
 from dataclasses import dataclass, replace
@@ -26,6 +29,7 @@ SURROUND_MM = 18.0
 FAMILY_ERROR = 0.05
 SPOT_ERROR, SPOT_POWER = 0.02, 0.8
 MOST_FINDINGS = 25
+MOST_INFLATION = 1.25
 
 
 @dataclass(frozen=True)
@@ -64,6 +68,10 @@ class Audit:
         self.searched = self.placed.covered & ndimage.binary_erosion(seen, iterations=4)
         if not self.searched.any():
             raise InputError("the image covers none of the activity in the scan")
+        self.inflation = float(
+            np.clip(1.4826 * np.median(np.abs(self._z(self.gradient)[self.searched])), 1, MOST_INFLATION)
+        )
+        self._deviation *= self.inflation
 
     @property
     def threshold(self) -> float:
@@ -114,11 +122,12 @@ class Audit:
         change = shares * np.float32(max(level, 0.02 * image.max()))
         probe = _less_surround(change)
         (variance, response), _ = self.information.gram([probe, change])
+        variance *= self.inflation**2
         score = float(np.vdot(probe.astype(float), self.gradient))
         limit = -special.ndtri(SPOT_ERROR / 2)
         detectable = (limit + special.ndtri(SPOT_POWER)) * np.sqrt(variance) / response
         found = SpotVerdict(
-            "", score / np.sqrt(variance), score / response, float(detectable), self._shown(shares, level)
+            "", float(score / np.sqrt(variance)), float(score / response), float(detectable), self._shown(shares, level)
         )
         if abs(found.z_score) > limit:
             return replace(found, verdict="contradicted")

@@ -37,15 +37,22 @@ class Test:
         return np.exp(np.expm1(np.outer(s, log_ratio)) @ self.before - s * (self.before @ self.change))
 
     @cached_property
-    def _line(self) -> tuple[Array, Array, float]:
-        """Points t, ρ times its trapezoid weight, and the weight that a 1/t² tail gives the mean of the last half."""
+    def _line(self) -> tuple[Array, Array]:
+        """Points t, and ρ at them, as far as it takes to die away. With few counts it never does."""
         length, values = 8.0, self._rho(np.arange(0, 8.0, STEP))
         while length < LONGEST and np.abs(values[len(values) // 2 :]).max() > 1e-9:
             values = np.concatenate([values, self._rho(np.arange(length, 2 * length, STEP))])
             length *= 2
-        weighted = values * STEP
-        weighted[0] /= 2
-        return np.arange(len(values)) * STEP, weighted, 1 / (length - STEP / 2) / STEP
+        return np.arange(len(values)) * STEP, values
+
+    @cached_property
+    def _weights(self) -> Array:
+        """For ∫₀^∞ f / (¼ + t²) dt. The second half fades out, and its mean stands for all that is left."""
+        t = self._line[0]
+        phase = np.pi * np.clip(2 * t / t[-1] - 1, 0, 1)
+        weights = STEP * np.cos(phase / 2) ** 2 / (0.25 + t**2)
+        weights[0] /= 2
+        return weights + (np.pi - weights.sum()) * np.sin(phase) ** 2 / (np.sin(phase) ** 2).sum()
 
     def smooth_risk(self) -> float:
         """R = E₀[f₁ / (f₀ + f₁)]."""
@@ -55,18 +62,14 @@ class Test:
 
     def bayes_risk(self) -> float:
         """R₀ = ½ ∫ min(f₀, f₁): how often the best possible reader errs."""
-        t, rho, tail = self._line
-        return float((rho.real @ (1 / (0.25 + t**2)) + tail * rho[len(t) // 2 :].real.mean()) / (2 * np.pi))
+        return float(self._weights @ self._line[1].real / (2 * np.pi))
 
     def taylor_risk(self) -> float:
         """The second-order formula, ½ (1 - D/4). It turns negative for strong changes."""
         return 0.5 * (1 - self.information / 4)
 
     def auc(self) -> float:
-        t, rho, tail = self._line
-        squared = np.abs(rho) ** 2 / STEP
-        squared[0] *= 2
-        return float(1 - (squared @ (1 / (0.25 + t**2)) + tail * squared[len(t) // 2 :].mean()) / (2 * np.pi))
+        return float(1 - self._weights @ np.abs(self._line[1]) ** 2 / (2 * np.pi))
 
     def power(self, false_positives: float) -> float:
         """The chance of finding the change, for the best test with that rate of false alarms.
@@ -74,8 +77,8 @@ class Test:
         By Neyman and Pearson it is the least, over thresholds k, of kα + 1 - ∫ min(k f₀, f₁). That integral converges
         even for a few counts, where the distribution of the likelihood ratio is a staircase.
         """
-        t, rho, _ = self._line
-        weights = rho / (0.25 + t**2) / np.pi
+        t, rho = self._line
+        weights = rho * self._weights / np.pi
 
         def bound(log_k: float) -> float:
             overlap = np.exp(log_k / 2) * (weights @ np.exp(-1j * t * log_k)).real

@@ -24,9 +24,15 @@ def resample(volume: Volume, grid: Grid) -> Volume:
     data = volume.data.astype(np.float32, copy=False)
     if volume.grid.shape == grid.shape and np.allclose(volume.affine, grid.affine, atol=1e-4):
         return Volume(data, grid.affine)
-    steps = np.linalg.norm((np.linalg.inv(volume.affine) @ grid.affine)[:3, :3], axis=1)
-    sigma = np.sqrt(np.maximum(steps**2 - 1, 0) / 12)
+    matrix = np.linalg.inv(volume.affine) @ grid.affine
+    sigma = np.sqrt(np.maximum((matrix[:3, :3] ** 2).sum(1) - 1, 0) / 12)
     data = ndimage.gaussian_filter(data, np.where(sigma > 0.25, sigma, 0), mode="nearest")
+    if np.allclose(matrix[:3, :3], np.diag(np.diag(matrix)[:3]), atol=1e-9):  # one axis at a time is ten times as quick
+        for axis, size in enumerate(grid.shape):
+            places = matrix[axis, axis] * np.arange(size) + matrix[axis, 3]
+            shares = np.maximum(1 - np.abs(np.arange(len(data))[:, None] - places), 0)
+            data = np.tensordot(data, np.where(shares > 1e-6, shares, 0).astype(np.float32), (0, 0))
+        return Volume(data, grid.affine)
     return Volume(_transform(volume.holding(data), grid, 1), grid.affine)
 
 

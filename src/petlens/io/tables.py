@@ -81,7 +81,9 @@ def find_table(path: PathLike, columns: Sequence[str]) -> Table | None:
 
 def _fits(path: Path, names: list[str], lines: list[tuple[int, str]]) -> bool:
     """Tells a header separated by spaces from a title that happens to hold the same words."""
-    return bool(lines) and any(NUMBER.fullmatch(cell) for cell in _split(path, lines[0][1], " ")[: len(names)])
+    return bool(lines) and any(
+        NUMBER.fullmatch(cell.replace(",", ".")) for cell in _split(path, lines[0][1], " ")[: len(names)]
+    )
 
 
 def _table(path: Path, separator: str, names: list[str], lines: list[tuple[int, str]]) -> Table:

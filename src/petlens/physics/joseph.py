@@ -27,7 +27,7 @@ from petlens.physics.rays import (
     in_order,
     plan,
 )
-from petlens.physics.walk import ONE, gather, scatter
+from petlens.physics.walk import WIDTH, gather, lay, scatter
 
 
 @kernel
@@ -35,19 +35,25 @@ def _trace_here(rows: Array, image: Array, sums: Array, values: Array, mode: int
     """FORWARD writes `values`; BACK adds them to `sums`; RATIO adds 1 / (integral + value) to `sums`."""
     strides = (image.shape[1] * image.shape[2], image.shape[2], 1)
     source, target = image.reshape(-1), sums.reshape(-1)
+    cells = np.empty(max(image.shape) + WIDTH, np.uint32)
+    weights = np.empty(4 * len(cells), np.float32)
     for n in range(len(rows)):
-        axis, step, value = int(rows[n, AXIS]), rows[n, STEP], values[n]
+        axis, value = int(rows[n, AXIS]), values[n]
         main, side, up = strides[axis], strides[0 if axis else 1], strides[1 if axis == 2 else 2]
-        u, du, v, dv = int(rows[n, U] * ONE), int(rows[n, DU] * ONE), int(rows[n, V] * ONE), int(rows[n, DV] * ONE)
-        line = int(rows[n, COUNT]), int(rows[n, FIRST]) * main, main, side, up, u, du, v, dv
-        bell = rows[n, TOF], rows[n, DTOF]
+        line = int(rows[n, COUNT]), int(rows[n, FIRST]) * main, main, side, up
+        lay(
+            cells,
+            weights,
+            line,
+            (rows[n, U], rows[n, DU], rows[n, V], rows[n, DV], rows[n, TOF], rows[n, DTOF], rows[n, STEP]),
+        )
         if mode != BACK:
-            total = step * gather(source, line, bell)
+            total = gather(source, cells, weights, line)
             if mode == FORWARD:
                 values[n] = total
                 continue
             value = np.float32(1) / (total + value) if 1e-20 < total + value < 1e20 else np.float32(0)
-        scatter(target, line, bell, step * value)
+        scatter(target, cells, weights, line, value)
 
 
 def _trace(rows: Array, image: Array, sums: Array, values: Array, mode: int) -> None:

@@ -9,6 +9,7 @@ from petlens.core.compute import Array, kernel
 PAD = 2
 TOF_REACH = np.sqrt(13.0)  # (1 - (d / reach σ)²)⁵ has the variance σ² and is within 2% of a Gaussian's peak
 TOF_AREA = 512 / 693
+MISSED = 48 * 48 * 12  # the sort key after those of all views, offsets and heights
 FORWARD, BACK, RATIO = 1, 2, 3
 # A row of `Rays.rows`. The line crosses plane k of the main axis at (U + k DU, V + k DV) on the other two.
 AXIS, FIRST, COUNT, U, DU, V, DV, STEP, TOF, DTOF = range(10)
@@ -29,7 +30,7 @@ def plan(
 ) -> tuple[Array, Array]:
     """Rows and sort keys for all lines; a line that misses has a count of 0. `m` maps mm to padded indices."""
     f = np.float32
-    rows, keys = np.empty((starts.shape[1], 10), np.float32), np.empty(starts.shape[1], np.uint16)
+    rows, keys = np.empty((starts.shape[1], 10), np.float32), np.empty(starts.shape[1], np.uint32)
     nx, ny, nz = f(shape[0]), f(shape[1]), f(shape[2])
     for n in range(starts.shape[1]):
         x, y, z = starts[0, n], starts[1, n], starts[2, n]
@@ -73,21 +74,21 @@ def plan(
         rows[n, STEP], rows[n, TOF], rows[n, DTOF] = step, (first - middle) * per_plane, per_plane
         across = min(max((u + f(0.5) * size * du) / (nu + f(2 * PAD)), f(0)), f(0.999))
         along = min(max((v + f(0.5) * size * dv) / (nv + f(2 * PAD)), f(0)), f(0.999))
-        view = np.int32((du + f(1)) * f(3.99)) + (8 if second else 0)
-        keys[n] = (np.int32(along * f(8)) * 16 + view) * 16 + np.int32(across * f(16)) if count > 0 else 2048
+        view = np.int32((du + f(1)) * f(11.99)) + (24 if second else 0)
+        keys[n] = (view * 48 + np.int32(across * f(48))) * 12 + np.int32(along * f(12)) if count > 0 else MISSED
     return rows, keys
 
 
 @kernel
 def in_order(rows: Array, keys: Array) -> tuple[Array, Array]:
-    places = np.zeros(2050, np.uint32)
+    places = np.zeros(MISSED + 2, np.uint32)
     for n in range(len(keys)):
         places[keys[n] + 1] += 1
-    for key in range(2049):
+    for key in range(MISSED + 1):
         places[key + 1] += places[key]
-    result, order = np.empty((places[2048], 10), np.float32), np.empty(places[2048], np.uint32)
+    result, order = np.empty((places[MISSED], 10), np.float32), np.empty(places[MISSED], np.uint32)
     for n in range(len(keys)):
-        if keys[n] < 2048:
+        if keys[n] < MISSED:
             place = places[keys[n]]
             places[keys[n]] += 1
             order[place] = n

@@ -1,10 +1,11 @@
-"""The projector's inner loop, written as vector instructions because the compiler leaves it scalar.
+"""The projector's inner loops, written as vector instructions because the compiler makes poor ones.
 
-A line steps from plane to plane of its main axis and touches four voxels in each. Its place on the other two axes is
-kept in 32.32 fixed point: the high words give the voxel, and the low words, added in a vector with wrap-around, give
-the four bilinear weights with no floor or branch.
+A line steps from plane to plane of its main axis and touches four voxels in each. `lay` writes, sixteen steps at a
+time, the index of the first voxel to `cells[k]` and the four weights to `weights[4k : 4k + 4]`. `gather` and `scatter`
+then take a step in four to six instructions. Both arrays need room for a whole number of `WIDTH` steps.
 """
 
+from functools import reduce
 from typing import Any
 
 from llvmlite import ir
@@ -12,97 +13,118 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+WIDTH, UNROLLED = 16, 4
 FLOAT, WORD, LONG = ir.FloatType(), ir.IntType(32), ir.IntType(64)
-PAIR, QUAD, WORDS = ir.VectorType(FLOAT, 2), ir.VectorType(FLOAT, 4), ir.VectorType(WORD, 4)
+PAIR, QUAD = ir.VectorType(FLOAT, 2), ir.VectorType(FLOAT, 4)
+FLOATS, WORDS = ir.VectorType(FLOAT, WIDTH), ir.VectorType(WORD, WIDTH)
 FAST = ("fast",)
-ONE = float(1 << 32)  # in fixed point
-WEIGHT_UNIT = 2.0**-48  # a product of two weights of 24 bits
 
 
-def _lanes(*lanes: int) -> Any:
-    return ir.Constant(ir.VectorType(WORD, len(lanes)), lanes)
+def _lanes(lanes: Any) -> Any:
+    return ir.Constant(ir.VectorType(WORD, len(lanes)), list(lanes))
 
 
-def _spread(b: Any, value: Any, kind: Any = QUAD) -> Any:
+def _spread(b: Any, value: Any, kind: Any) -> Any:
     first = b.insert_element(kind(None), value, WORD(0))
-    return b.shuffle_vector(first, first, _lanes(0, 0, 0, 0))
+    return b.shuffle_vector(first, first, _lanes([0] * kind.count))
 
 
-def _fractions(b: Any, place: Any, step: Any, far: tuple[int, ...]) -> tuple[Any, Any]:
-    """The fraction in the `far` lanes and its complement in the others, and what each lane gains per step."""
-    flip = _lanes(*(0 if lane else -1 for lane in far))
-    start, gain = (b.xor(_spread(b, b.trunc(each, WORD), WORDS), flip) for each in (place, step))
-    return start, b.sub(gain, flip)
+def _data(context: Any, b: Any, signature: Any, arguments: Any, count: int) -> list[Any]:
+    return [context.make_array(kind)(context, b, array).data for kind, array in zip(signature.args[:count], arguments)]
 
 
-def _loop(
-    b: Any, image: Any, line: list[Any], bell: list[Any], value: Any, total: Any, paired: bool, timed: bool
-) -> None:
-    count, base, main, side, up, u, du, v, dv = line
-    moving = [(base, main), (u, du), (v, dv), _fractions(b, u, du, (0, 0, 1, 1)), _fractions(b, v, dv, (0, 1, 0, 1))]
-    moving += [(_spread(b, bell[0]), _spread(b, bell[1]))] * timed
-    slots = [cgutils.alloca_once_value(b, start) for start, _ in moving]
-    with cgutils.for_range(b, count):
-        now = [b.load(slot) for slot in slots]
-        for slot, current, (_, gain) in zip(slots, now, moving):
-            b.store(b.fadd(current, gain) if current.type == QUAD else b.add(current, gain), slot)
-        i, j = (b.lshr(place, LONG(32)) for place in now[1:3])
-        near = b.gep(image, [b.add(b.add(now[0], b.mul(i, side)), j if paired else b.mul(j, up))])
-        rows = [near, b.gep(near, [side])]
-        weights = b.fmul(*(b.sitofp(b.lshr(fraction, _lanes(8, 8, 8, 8)), QUAD) for fraction in now[3:5]))
-        if timed:
-            root = b.fsub(QUAD([1.0] * 4), b.fmul(now[5], now[5], flags=FAST), flags=FAST)
-            square = b.fmul(root, root)
-            weights = b.fmul(b.fmul(weights, root), b.fmul(square, square))
-        if paired:
-            places = [b.bitcast(row, PAIR.as_pointer()) for row in rows]
-            voxels = b.shuffle_vector(*(b.load(place, align=4) for place in places), _lanes(0, 1, 2, 3))
-        else:
-            places, voxels = [place for row in rows for place in (row, b.gep(row, [up]))], QUAD(None)
-            for lane, place in enumerate(places):
-                voxels = b.insert_element(voxels, b.load(place), WORD(lane))
-        if value is None:
-            b.store(b.fadd(b.load(total), b.fmul(voxels, weights)), total)
-        else:
-            sums = b.fadd(voxels, b.fmul(value, weights, flags=FAST), flags=FAST)
-            for n, place in enumerate(places):
-                part = (
-                    b.shuffle_vector(sums, sums, _lanes(2 * n, 2 * n + 1))
-                    if paired
-                    else b.extract_element(sums, WORD(n))
-                )
-                b.store(part, place, align=4)
+def _groups(b: Any, count: Any, size: int) -> Any:
+    return cgutils.for_range(b, b.udiv(b.add(count, LONG(size - 1)), LONG(size)))
 
 
-def _emit(context: Any, b: Any, signature: Any, arguments: Any) -> Any:
-    image = context.make_array(signature.args[0])(context, b, arguments[0]).data
-    line, bell = cgutils.unpack_tuple(b, arguments[1]), cgutils.unpack_tuple(b, arguments[2])
-    value = _spread(b, b.fmul(arguments[3], FLOAT(WEIGHT_UNIT))) if len(arguments) > 3 else None
-    total = cgutils.alloca_once_value(b, QUAD([0.0] * 4))
-    neighbours, untimed = b.icmp_signed("==", line[4], LONG(1)), b.fcmp_ordered("==", bell[1], FLOAT(0))
-    with b.if_else(neighbours) as (paired, apart):
-        with paired, b.if_else(untimed) as (plain, timed):
-            with plain:
-                _loop(b, image, line, bell, value, total, paired=True, timed=False)
-            with timed:
-                _loop(b, image, line, bell, value, total, paired=True, timed=True)
-        with apart:
-            _loop(b, image, line, bell, value, total, paired=False, timed=True)
-    p, q, r, s = (b.extract_element(b.load(total), WORD(lane)) for lane in range(4))
-    return b.fmul(b.fadd(b.fadd(p, q), b.fadd(r, s)), FLOAT(WEIGHT_UNIT))
+def _emit_lay(context: Any, b: Any, signature: Any, arguments: Any) -> Any:
+    cells, weights = _data(context, b, signature, arguments, 2)
+    whole = cgutils.unpack_tuple(b, arguments[2])
+    count, base, main, side, up = (_spread(b, b.trunc(each, WORD), WORDS) for each in whole)
+    u0, du, v0, dv, t0, dt, step = (_spread(b, each, FLOATS) for each in cgutils.unpack_tuple(b, arguments[3]))
+    with _groups(b, whole[0], WIDTH) as loop:
+        start = b.mul(loop.index, LONG(WIDTH))
+        k = b.add(_spread(b, b.trunc(start, WORD), WORDS), _lanes(range(WIDTH)))
+        inside = b.icmp_signed("<", k, count)
+        k = b.select(inside, k, WORDS([0] * WIDTH))  # steps past the end fall on the first, with no weight
+        plane = b.sitofp(k, FLOATS)
+        u, v, t = (
+            b.fadd(first, b.fmul(plane, gain, flags=FAST), flags=FAST) for first, gain in ((u0, du), (v0, dv), (t0, dt))
+        )
+        i, j = b.fptosi(u, WORDS), b.fptosi(v, WORDS)
+        index = b.add(b.add(base, b.mul(k, main)), b.add(b.mul(i, side), b.mul(j, up)))
+        b.store(index, b.bitcast(b.gep(cells, [start]), WORDS.as_pointer()), align=4)
+        bell = b.fsub(FLOATS([1.0] * WIDTH), b.fmul(t, t, flags=FAST), flags=FAST)
+        square = b.fmul(bell, bell)
+        weight = b.select(inside, b.fmul(b.fmul(step, bell), b.fmul(square, square)), FLOATS([0.0] * WIDTH))
+        far, share = b.fmul(weight, b.fsub(u, b.sitofp(i, FLOATS))), b.fsub(v, b.sitofp(j, FLOATS))
+        rows = []
+        for row in (b.fsub(weight, far), far):
+            high = b.fmul(row, share)
+            rows.append(b.shuffle_vector(b.fsub(row, high), high, _lanes(range(2 * WIDTH))))
+        quads = b.shuffle_vector(*rows, _lanes([lane + corner * WIDTH for lane in range(WIDTH) for corner in range(4)]))
+        b.store(quads, b.bitcast(b.gep(weights, [b.mul(start, LONG(4))]), quads.type.as_pointer()), align=4)
+    return context.get_dummy_value()
+
+
+def _step(b: Any, rows: list[Any], cell: Any, shares: Any, up: Any, value: Any) -> Any:
+    """The weighted voxels of one step; with a `value`, add that to them instead. `up` is None if it is 1."""
+    places = [b.gep(row, [cell]) for row in rows]
+    if up is None:
+        places = [b.bitcast(place, PAIR.as_pointer()) for place in places]
+        voxels = b.shuffle_vector(*(b.load(place, align=4) for place in places), _lanes(range(4)))
+    else:
+        places, voxels = [each for place in places for each in (place, b.gep(place, [up]))], QUAD(None)
+        for lane, place in enumerate(places):
+            voxels = b.insert_element(voxels, b.load(place), WORD(lane))
+    if value is None:
+        return b.fmul(voxels, shares, flags=FAST)
+    sums = b.fadd(voxels, b.fmul(value, shares, flags=FAST), flags=FAST)
+    for n, place in enumerate(places):
+        part = (
+            b.shuffle_vector(sums, sums, _lanes([2 * n, 2 * n + 1])) if up is None else b.extract_element(sums, WORD(n))
+        )
+        b.store(part, place, align=4)
+    return None
+
+
+def _emit_walk(context: Any, b: Any, signature: Any, arguments: Any) -> Any:
+    image, cells, weights = _data(context, b, signature, arguments, 3)
+    count, _, _, side, up = cgutils.unpack_tuple(b, arguments[3])
+    value = _spread(b, arguments[4], QUAD) if len(arguments) > 4 else None
+    rows, totals = (
+        [image, b.gep(image, [side])],
+        [cgutils.alloca_once_value(b, QUAD([0.0] * 4)) for _ in range(UNROLLED)],
+    )
+    with b.if_else(b.icmp_signed("==", up, LONG(1))) as branches:
+        for branch, stride in zip(branches, (None, up)):
+            with branch, _groups(b, count, UNROLLED) as loop:
+                for offset, total in enumerate(totals):
+                    k = b.add(b.mul(loop.index, LONG(UNROLLED)), LONG(offset))
+                    shares = b.load(b.bitcast(b.gep(weights, [b.mul(k, LONG(4))]), QUAD.as_pointer()), align=4)
+                    product = _step(b, rows, b.zext(b.load(b.gep(cells, [k])), LONG), shares, stride, value)
+                    if product is not None:
+                        b.store(b.fadd(b.load(total), product, flags=("contract",)), total)
+    summed = reduce(b.fadd, map(b.load, totals))
+    return reduce(b.fadd, (b.extract_element(summed, WORD(lane)) for lane in range(4)))
+
+
+LINE = types.UniTuple(types.int64, 5)  # steps, first index, and the strides of the main and the two other axes
 
 
 @intrinsic
-def gather(typing: Any, image: Any, line: Any, bell: Any) -> Any:
-    """The weighted sum along a line.
-
-    `line` is nine integers: steps, first index, the strides of the main and the two other axes, then u, du, v and dv
-    in fixed point. `bell` is (t, dt), and each step is also weighted by (1 - t²)⁵.
-    """
-    return types.float32(image, types.UniTuple(types.int64, 9), types.UniTuple(types.float32, 2)), _emit
+def lay(typing: Any, cells: Any, weights: Any, line: Any, course: Any) -> Any:
+    """`course` is (u, du, v, dv, t, dt, step). Each step is weighted by step · (1 - t²)⁵."""
+    return types.void(cells, weights, LINE, types.UniTuple(types.float32, 7)), _emit_lay
 
 
 @intrinsic
-def scatter(typing: Any, image: Any, line: Any, bell: Any, value: Any) -> Any:
+def gather(typing: Any, image: Any, cells: Any, weights: Any, line: Any) -> Any:
+    """The weighted sum along a line."""
+    return types.float32(image, cells, weights, LINE), _emit_walk
+
+
+@intrinsic
+def scatter(typing: Any, image: Any, cells: Any, weights: Any, line: Any, value: Any) -> Any:
     """The transpose of `gather`."""
-    return types.float32(image, types.UniTuple(types.int64, 9), types.UniTuple(types.float32, 2), types.float32), _emit
+    return types.float32(image, cells, weights, LINE, types.float32), _emit_walk

@@ -84,4 +84,13 @@ def refine(coarse: Converged, blocks: Array, grid: Grid, iterations: int, psf_mm
     """The image on the wanted grid, from all events, in counts per second per mm³."""
     likelihood = Likelihood(coarse.model, sensitivity(coarse.model, blocks, grid), psf_mm)
     start = resample(coarse.image, grid).data
-    return Volume(osem(likelihood, blocks, iterations * SUBSETS, start, label="Reconstructing"), grid.affine)
+    image = osem(likelihood, blocks, iterations * SUBSETS, start, label="Reconstructing")
+    return _calm_ends(Volume(image, grid.affine), likelihood.sensitivity)
+
+
+def _calm_ends(image: Volume, seen: Array) -> Volume:
+    """Smooth the last few slices at the scanner's ends, where a single event can outshine the whole brain."""
+    typical = np.vdot(seen, image.data) / image.data.sum()
+    share = np.clip((0.3 - seen / typical) / 0.15, 0, 1) * (seen > 0)
+    counts, weights = (smooth(image.holding(each), 12).data for each in (image.data * seen, seen))
+    return image.holding(image.data + share * (counts / np.maximum(weights, 1e-6 * typical) - image.data))

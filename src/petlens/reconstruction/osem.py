@@ -11,7 +11,7 @@ from petlens.physics.joseph import Projector
 from petlens.reconstruction.model import Model
 
 SUBSETS = 21
-SUBSET_PROMPTS = 150_000  # with fewer, voxels that a subset misses would be zeroed for good
+SUBSET_PROMPTS = 100_000  # with fewer, voxels that a subset misses would be zeroed for good
 BATCH_EVENTS = 1 << 18
 
 

@@ -2,8 +2,8 @@
 
 It is a Gaussian process: pose = weights · signals + a slow wander in time + noise. The prior on the weights
 regularises it, and the sizes of the three parts are averaged over by their evidence, so it falls back to
-interpolation where the signals explain nothing. The signals are freed of slow trends first, which is where tracer
-redistribution lies, and predictions are bounded.
+interpolation where the signals explain nothing. Predictions stay within the training range, widened on each side by
+itself and 1 mm.
 """
 
 from itertools import product
@@ -19,34 +19,38 @@ from petlens.tracking.sinograms import COMPONENTS, Frames, principal_scores
 TREND_S = 150.0
 WANDER_S = 200.0
 MOST_POSES = 200
-import os
-
-E = lambda k, d: float(os.environ.get(k, d))
 
 
 def steady_components(frames: Frames) -> Array:
-    """Principal components of the frames less their slow trend, each shrunk by its share of noise."""
+    """Principal components that follow motion and not uptake, each shrunk by its share of noise.
+
+    Their patterns come from the frames less their slow trend. The trend then counts only as far as it lies along those
+    patterns: a slow slide of the head does, and a redistribution of the tracer does not.
+    """
     rows, times_s = frames.stabilised(), frames.middle_s[frames.filled]
-    span_s = float(np.ptp(times_s))
-    if len(rows) > 10 and span_s > 0:
-        clock = np.log(times_s - times_s[0] + E("TS", TREND_S))  # uptake changes fastest at the start
-        trend = np.polynomial.legendre.legvander(
-            2 * (clock - clock[0]) / np.ptp(clock) - 1, int(E("DG", 2) + span_s / 900)
-        )
-        basis = linalg.orth(trend).astype(np.float32)
-        rows -= basis @ (basis.T @ rows)
-    scores = principal_scores(rows, COMPONENTS + 1).astype(float)
-    power = (scores**2).mean(0)
-    kept = np.maximum(1 - 1.1 * power[-1] / np.maximum(power, 1e-12), 0)
+    rows -= rows.mean(0)
+    degree = (2 + int(np.ptp(times_s) / 900)) * (len(rows) > 10)
+    clock = np.log(times_s - times_s[0] + TREND_S)  # uptake changes fastest at the start
+    courses = np.linalg.qr(np.vander(clock - clock.mean(), degree + 1, increasing=True))[0][:, 1:].astype(np.float32)
+    trends = courses.T @ rows
+    rows -= courses @ trends
+    scores = principal_scores(rows, COMPONENTS + 1)
+    power = (scores**2).mean(0) + 1e-12
+    kept = np.maximum(1 - 1.1 * power[-1] / power, 0)
+    patterns = rows.T @ scores.astype(np.float32) / (power * len(rows))
+    along = trends @ patterns[:, kept > 0.2] if (kept > 0.2).any() else trends[:, :0]
+    noise = 1.3 * degree * np.median((rows**2).sum(1))
+    aside = max(float((trends**2).sum() - (along**2).sum() - noise), 0)
+    scores = scores + courses @ trends @ patterns * max(1 - aside / (0.5 * (along**2).sum() + 1e-9), 0)
     return frames.spread(
-        (scores * kept / np.sqrt(frames.totals[frames.filled].mean()) * 100)[:, : max(len(power) - 1, 1)]
+        (scores * kept)[:, : max(len(power) - 1, 1)] * 100 / np.sqrt(frames.totals[frames.filled].mean())
     )
 
 
 def safe(known: Samples, poses: Array, wanted: Samples) -> Array:
     every = slice(None, None, -(-len(poses) // MOST_POSES))
     few, targets_mm = known[every], (poses[every] - poses.mean(0)) * LEVERS_MM
-    sizes = list(product(E("A", 0.3) * 2.0 ** np.arange(-2, 3), 0.3 * 2.0 ** np.arange(-2, 3), (0.04, 0.08, 0.16)))
+    sizes = list(product(0.3 * 2.0 ** np.arange(-2, 3), 0.3 * 2.0 ** np.arange(-2, 3), (0.04, 0.08, 0.16)))
     costs = []
     for size in sizes:
         factor = linalg.cho_factor(_covariance(few, few, *size[:2]) + size[2] ** 2 * np.eye(len(targets_mm)))
@@ -60,7 +64,7 @@ def safe(known: Samples, poses: Array, wanted: Samples) -> Array:
             result += weight * (
                 _covariance(wanted, known, *size[:2]) @ linalg.solve(matrix, poses - poses.mean(0), assume_a="pos")
             )
-    margin = E("M", 1) * np.ptp(poses, axis=0) + E("M2", 1) / LEVERS_MM
+    margin = np.ptp(poses, axis=0) + 1 / LEVERS_MM
     return np.clip(result + poses.mean(0), poses.min(0) - margin, poses.max(0) + margin)
 
 

@@ -181,6 +181,7 @@ def audit(
     coarse = converge(corrections.during(*window), blocks, corrections.head)
     test = Audit(coarse, blocks, image_grid(coarse.model, corrections.head, VOXEL_MM), candidate, spot_ml)
     findings, facts = test.findings().assign(region=None), {"Scan": info(scan).line(), **corrections.facts}
+    facts["Spread of z beyond counting noise"] = f"a factor of {test.inflation:.2f}, which is divided out"
     if regions is not None:
         regions, facts["Labels"] = placed_labels(test.own, regions, align_labels)
         findings["region"] = [_region_at(regions, point_mm) for point_mm in findings[["x", "y", "z"]].to_numpy()]
