@@ -34,9 +34,25 @@ TRACES = {
 }
 # Seconds, then mm and degrees.
 MADE_UP = {
-    "lasting": [[0, 0, 0, 0, 0, 0, 0], [30, 0, 0, 0, 0, 0, 0], [30.5, 7, -4, 8, 4, -2, 5], [65, 7, -4, 8, 4, -2, 5], [65.5, -5, 3, 11, -3, 3, -4], [100, -5, 3, 11, -3, 3, -4]],
-    "far": [[0, 0, 0, 0, 0, 0, 0], [30, 0, 0, 0, 0, 0, 0], [30.3, 20, -10, 20, 0, 0, 15], [45, 20, -10, 20, 0, 0, 15], [45.3, 0, 0, 0, 0, 0, 0], [60, 0, 0, 0, 0, 0, 0], [60.3, -10, 8, -26, 15, 5, 0], [80, -10, 8, -26, 15, 5, 0]],
-}  # fmt: skip
+    "lasting": [
+        [0, 0, 0, 0, 0, 0, 0],
+        [30, 0, 0, 0, 0, 0, 0],
+        [30.5, 7, -4, 8, 4, -2, 5],
+        [65, 7, -4, 8, 4, -2, 5],
+        [65.5, -5, 3, 11, -3, 3, -4],
+        [100, -5, 3, 11, -3, 3, -4],
+    ],
+    "far": [
+        [0, 0, 0, 0, 0, 0, 0],
+        [30, 0, 0, 0, 0, 0, 0],
+        [30.3, 20, -10, 20, 0, 0, 15],
+        [45, 20, -10, 20, 0, 0, 15],
+        [45.3, 0, 0, 0, 0, 0, 0],
+        [60, 0, 0, 0, 0, 0, 0],
+        [60.3, -10, 8, -26, 15, 5, 0],
+        [80, -10, 8, -26, 15, 5, 0],
+    ],
+}
 HOT_SPOT_MM = np.array([-30.0, 10.0, 30.0])
 
 
@@ -190,7 +206,8 @@ def timed(work, repeats=1):
 
 
 def measured_process(line, **options):
-    """Seconds and peak resident memory in GB of a command. GNU time reports it, so this process's own is not counted."""
+    """Seconds and peak resident memory in GB of a command. GNU time reports it, so this process's own is not
+    counted."""
     seconds, done = timed(
         lambda: subprocess.run(
             ["/usr/bin/time", "-f", "%M", *map(str, line)], check=True, capture_output=True, text=True, **options

@@ -1,4 +1,5 @@
-"""Speed and memory, each beside a peer in the same run. Installs the peers, and rewrites its rows in docs/performance.md."""
+"""Speed and memory, each beside a peer in the same run. Installs the peers, and rewrites its rows in
+docs/performance.md."""
 
 import ctypes
 import os
@@ -26,7 +27,10 @@ from petlens.tracking.sinograms import short_frames
 from petlens.workflows.corrections import Corrections
 
 SPAN_11_LINES = 344 * 252 * 837
-HISTOGRAM = "import sys, petlens; from petlens.tracking.sinograms import short_frames; short_frames(petlens.read_scan(sys.argv[1]), float(sys.argv[2]))"
+HISTOGRAM = (
+    "import sys, petlens; from petlens.tracking.sinograms import short_frames; "
+    "short_frames(petlens.read_scan(sys.argv[1]), float(sys.argv[2]))"
+)
 
 
 def repeated(bench, name, words, copies):
@@ -263,13 +267,17 @@ def norm(bench):
     text = (bench.peers / "share/doc/STIR-6.3/examples/Siemens-mMR/template_span11.hs").read_text()
     for key, value in {
         r"matrix size \[4\]": "3",
-        r"matrix size \[3\]": "{63,64,63}",
+        r"matrix size \[2\]": "{63,64,63}",
         r"(minimum|maximum) ring difference per segment": "{-1,0,1}",
     }.items():
         text = re.sub(rf"({key} *:=).*", rf"\g<1> {value}", text)
     (folder / "span1.hs").write_text(text)
     (folder / "template_span11.s").touch()
-    keys = f"input file := span1.hs\noutput filename := efficiency\nuse data (1) or set to one (0) := 0\napply (1) or undo (0) correction := 0\nBin Normalisation type := from ECAT8\nBin Normalisation From ECAT8 :=\nnormalisation filename := {bench.shared}/data/mmr/norm.n.hdr\nEnd Bin Normalisation From ECAT8 :=\n"
+    keys = (
+        "input file := span1.hs\noutput filename := efficiency\nuse data (1) or set to one (0) := 0\napply (1) or "
+        "undo (0) correction := 0\nBin Normalisation type := from ECAT8\nBin Normalisation From ECAT8 :=\n"
+        f"normalisation filename := {bench.shared}/data/mmr/norm.n.hdr\nEnd Bin Normalisation From ECAT8 :=\n"
+    )
     (folder / "norm.par").write_text(f"correct_projdata Parameters :=\n{keys}END :=\n")
     subprocess.run(
         [bench.peers / "bin/correct_projdata", "norm.par"],
@@ -278,12 +286,10 @@ def norm(bench):
         capture_output=True,
         env=os.environ | {"STIR_CONFIG_DIR": str(bench.peers / "share/STIR-6.3/config")},
     )
-    theirs = np.fromfile(folder / "efficiency.s", "<f4").reshape(190, 252, 344)
-    addresses = (
-        (np.r_[64:127, 0:64, 127:190][:, None] * petlink.PLANE_BINS + np.arange(petlink.PLANE_BINS))
-        .astype("u4")
-        .ravel()
-    )
+    theirs = np.fromfile(folder / "efficiency.s", "<f4")
+    bins = np.arange(petlink.PLANE_BINS).reshape(252, 1, 344)  # STIR stores each segment by view, plane and radial bin
+    segments = [bins + np.arange(*planes)[:, None] * petlink.PLANE_BINS for planes in ((64, 127), (0, 64), (127, 190))]
+    addresses = np.concatenate(segments, axis=None).astype("u4")
     ours = petlens.physics.pairs.pair_efficiency(
         scanner,
         read_norm(bench.shared / "data/mmr/norm.n").efficiency(scanner),

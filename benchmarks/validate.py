@@ -120,7 +120,8 @@ def audit(bench):
         result = petlens.audit(bench.scan(name), image, **(options | more))
         z = result.z.data[result.z.data != 0]
         print(
-            f"{words}: sd of z {z.std():.2f}, largest |z| {np.abs(z).max():.1f}, {result.facts[SPREAD]}, shift {result.shift_mm:.1f} mm,",
+            f"{words}: sd of z {z.std():.2f}, largest |z| {np.abs(z).max():.1f}, {result.facts[SPREAD]}, shift "
+            f"{result.shift_mm:.1f} mm,",
             result.findings.head(3).round(2).to_numpy().tolist(),
             result.spots,
         )
@@ -146,7 +147,8 @@ def audit_seeds(bench):
         )
         z = result.z.data[result.z.data != 0]
         print(
-            f"{name}: {len(result.findings)} findings, sd of z {z.std():.2f}, largest |z| {np.abs(z).max():.1f}, {result.facts[SPREAD]}"
+            f"{name}: {len(result.findings)} findings, sd of z {z.std():.2f}, largest |z| "
+            f"{np.abs(z).max():.1f}, {result.facts[SPREAD]}"
         )
 
 

@@ -63,7 +63,10 @@ def targets(folder):
         f"matrix size [{n}] := {size}\nscaling factor (mm/pixel) [{n}] := 4\n" for n, size in enumerate(grid.shape, 1)
     )
     texts = {
-        "a.hv": "!INTERFILE :=\nname of data file := a.v\npatient orientation := head_in\npatient rotation := supine\nnumber format := float\nnumber of bytes per pixel := 4\nimagedata byte order := LITTLEENDIAN\n"
+        "a.hv": (
+            "!INTERFILE :=\nname of data file := a.v\npatient orientation := head_in\npatient rotation := supine\n"
+            "number format := float\nnumber of bytes per pixel := 4\nimagedata byte order := LITTLEENDIAN\n"
+        )
         + sizes,
         "mr.json": json.dumps({"AcquisitionTime": "12:00:01.5", "RepetitionTimePreparation": [2, 3], "NumberShots": 1}),
         "names.csv": "index,name,uptake\n1,one,1.5\n2,two,3\n",
@@ -72,7 +75,10 @@ def targets(folder):
         "rp_a.txt": "0 0 0 0 0 0\n0.1 0.2 0.3 0.001 0.002 0.003\n",
         "a.par": "0 0 0 0 0 0\n0.001 0.002 0.003 0.1 0.2 0.3\n",
         "a.1D": "1 0 0 1 0 1 0 2 0 0 1 3\n",
-        "a.toml": "rings = 8\ncrystals_per_ring = 64\nradius_mm = 80\nring_pitch_mm = 4.0\nfwhm_mm = 4\nenergy_window_kev = [400, 600]\n",
+        "a.toml": (
+            "rings = 8\ncrystals_per_ring = 64\nradius_mm = 80\nring_pitch_mm = 4.0\nfwhm_mm = 4\n"
+            "energy_window_kev = [400, 600]\n"
+        ),
     }
     for name, text in texts.items():
         (folder / name).write_text(text)

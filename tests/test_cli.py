@@ -65,7 +65,10 @@ def test_every_option_reaches_a_parameter():
 
 
 def test_help_loads_nothing_heavy():
-    code = "import sys, contextlib; from petlens.cli import main\nwith contextlib.suppress(SystemExit): main(['--help'])\nprint(sorted({'numba', 'matplotlib', 'numpy'} & set(sys.modules)))"
+    code = (
+        "import sys, contextlib; from petlens.cli import main\nwith contextlib.suppress(SystemExit): "
+        "main(['--help'])\nprint(sorted({'numba', 'matplotlib', 'numpy'} & set(sys.modules)))"
+    )
     printed = python(code)
     assert "detect" in printed
     assert printed.endswith("[]\n")

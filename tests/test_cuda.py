@@ -14,9 +14,10 @@ from numba import cuda
 from numba.types import boolean, float32 as f, int64 as i
 from petlens.detectability.cuda import products_kernel
 from petlens.physics.cuda import carry_kernel, trace_kernel
+f4 = f[:, :, :, ::1]
 for kernel, signature in (
     (trace_kernel, (f[:, ::1], f[::1], i[::1], i, f[::1], f[::1])),
-    (carry_kernel, (i[:, :, :, ::1], i[::1], f[:, :, ::1], f[:, :, :, ::1], f[:, ::1], f[::1], boolean, f[:, :, :, ::1], f[:, :, :, ::1])),
+    (carry_kernel, (i[:, :, :, ::1], i[::1], f[:, :, ::1], f4, f[:, ::1], f[::1], boolean, f4, f4)),
     (products_kernel, (f[::1], i[:, ::1], f[:, :, ::1], i, f[:, ::1])),
 ):
     print(".entry" in cuda.compile_ptx(kernel.py_func, signature, device=False, abi="numba", cc=(8, 0))[0])

@@ -182,7 +182,10 @@ def test_misplaced_inputs_are_refused_with_the_cause(ball_head):
 def test_scanners_compared_from_the_command_line(tmp_path, ball_head):
     write_nifti(tmp_path / "labels.nii", ball_head[0])
     (tmp_path / "uptake.csv").write_text("index,uptake\n1,4\n2,1\n")
-    line = f"detect --labels {tmp_path}/labels.nii --uptake {tmp_path}/uptake.csv --scanner mmr,Vision --events 2M --directions 28 -o {tmp_path}/out"
+    line = (
+        f"detect --labels {tmp_path}/labels.nii --uptake {tmp_path}/uptake.csv --scanner mmr,Vision --events 2M "
+        f"--directions 28 -o {tmp_path}/out"
+    )
     assert main(line.split()) == 0
     table = pd.read_csv(tmp_path / "out/regions.tsv", sep="\t")
     assert table[["scanner", "uptake"]].to_numpy().tolist() == [["mmr", 4], ["mmr", 1], ["vision", 4], ["vision", 1]]

@@ -52,7 +52,10 @@ def test_a_full_disk_harms_nothing(tmp_path):
 
 def test_a_kill_in_mid_write_harms_nothing(tmp_path):
     save_stages(tmp_path, "recon", [stage("recon", pet="1")])
-    code = "import os, sys; from petlens.io.output import *; save_stages(sys.argv[1], '', [Stage('recon', {}, {}, {'pet': lambda path: (path.write_text('half'), os._exit(9))})])"
+    code = (
+        "import os, sys; from petlens.io.output import *; save_stages(sys.argv[1], '', [Stage('recon', {}, {}, "
+        "{'pet': lambda path: (path.write_text('half'), os._exit(9))})])"
+    )
     assert subprocess.run([sys.executable, "-c", code, tmp_path], check=False).returncode == 9
     assert contents(tmp_path) == {"pet": "1"}
 

@@ -64,7 +64,7 @@ def test_smoothing_averages_rest_and_keeps_a_jerk():
     errors = np.abs((found - truth) / noise)
     assert errors.mean() < 0.2
     assert errors[118:122].max() < 1.5
-    assert 0.85 < (np.abs(found - truth) < 1.96 * np.sqrt(np.einsum("nii->ni", covariance))).mean()
+    assert (np.abs(found - truth) < 1.96 * np.sqrt(np.einsum("nii->ni", covariance))).mean() > 0.85
 
 
 @pytest.mark.parametrize("tracked", [True, False])

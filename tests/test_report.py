@@ -62,9 +62,14 @@ def test_sorting_and_the_dose_control(page, saved):
 def test_slices_move_and_left_is_on_the_left(page):
     plane = page.locator(".plane").first
     expect(plane.locator("output")).to_contain_text("z =")
-    drawn = """canvas => { const copy = new OffscreenCanvas(canvas.width, canvas.height).getContext('2d');
-        copy.drawImage(canvas, 0, 0); const {data} = copy.getImageData(0, 0, canvas.width, canvas.height); let sum = 0, count = 0;
-        for (let n = 0; n < data.length / 4; n++) if (data[4 * n + 3]) { sum += n % canvas.width; count++; } return sum / count / canvas.width; }"""
+    drawn = """canvas => {
+        const copy = new OffscreenCanvas(canvas.width, canvas.height).getContext('2d');
+        copy.drawImage(canvas, 0, 0);
+        const {data} = copy.getImageData(0, 0, canvas.width, canvas.height);
+        let sum = 0, count = 0;
+        for (let n = 0; n < data.length / 4; n++) if (data[4 * n + 3]) { sum += n % canvas.width; count++; }
+        return sum / count / canvas.width;
+    }"""
     both = plane.locator("canvas").evaluate(drawn)
     plane.locator("input").fill("3")  # low enough to cut only the ball, which is on the patient's left
     assert plane.locator("canvas").evaluate(drawn) < 0.4 < both

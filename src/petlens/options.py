@@ -133,7 +133,10 @@ COMMANDS = {  # an exclamation mark makes an option required
     ),
     "audit": (
         "test an image against its raw data",
-        f"scan image --output! {MODEL.replace('--mumap', '--mumap!')} {FOREIGN} --spot --spot-mask --spot-ml --contrast --axes",
+        (
+            f"scan image --output! {MODEL.replace('--mumap', '--mumap!')} {FOREIGN} --spot --spot-mask --spot-ml "
+            "--contrast --axes"
+        ),
     ),
     "run": (
         "motion, recon and detect for one scan",
@@ -141,7 +144,10 @@ COMMANDS = {  # an exclamation mark makes an option required
     ),
     "simulate": (
         "write a list-mode scan of a moving head",
-        "--output! --activity --mumap --poses --still --duration --rate --scatter-fraction --randoms-fraction --scanner --format --seed",
+        (
+            "--output! --activity --mumap --poses --still --duration --rate --scatter-fraction --randoms-fraction "
+            "--scanner --format --seed"
+        ),
     ),
     "study motion": (
         "the comparison of pose estimators by Gillman et al.",
@@ -153,7 +159,10 @@ COMMANDS = {  # an exclamation mark makes an option required
     ),
     "bids": (
         "process a BIDS cohort",
-        f"bids_dir out_dir level --participant-label --session-label --run-label --freesurfer --names --no-mr --scheduler --workers --frame {IMAGE} {ASKED}",
+        (
+            "bids_dir out_dir level --participant-label --session-label --run-label --freesurfer --names --no-mr "
+            f"--scheduler --workers --frame {IMAGE} {ASKED}"
+        ),
     ),
 }
 
@@ -184,5 +193,5 @@ def parser() -> Parser:
         for word in [*options.split(), "--threads", "--device"]:
             flag = word.rstrip("!")
             flags = [flag, *ALIASES.get(flag, []), *(["--poses"] if flag == "--traces" else [])]
-            command.add_argument(*flags, **OPTIONS[flag], **({"required": True} if word != flag else {}))
+            command.add_argument(*flags, **(OPTIONS[flag] | ({"required": True} if word != flag else {})))
     return root

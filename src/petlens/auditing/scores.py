@@ -90,7 +90,8 @@ class Audit:
 
     def findings(self) -> pd.DataFrame:
         """Each peak's effect is taken out before the next is sought, so that its halo is not a finding too."""
-        gradient, rows = self.gradient.copy(), []
+        gradient = self.gradient.copy()
+        rows: list[list[float]] = []
         level, radius_mm = ball_means(self.fitted, self.ball_ml).data, ball_radius_mm(self.ball_ml)
         free = self.searched.copy()
         while len(rows) < MOST_FINDINGS:

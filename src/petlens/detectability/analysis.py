@@ -194,7 +194,8 @@ class Analysis:
         return labels.holding(data)
 
     def weakest_changes(self, wanted: Array, count: int) -> tuple[Array, Array]:
-        """The least distinguishable changes among the `wanted` regions: their information, and (regions, count) of δu/u.
+        """The least distinguishable changes among the `wanted` regions: their information, and (regions, count) of
+        δu/u.
 
         They are the lowest generalised eigenvectors, of unit norm Σ (δu/u)².
         """

@@ -76,7 +76,7 @@ class _Pass:
 
     def __call__(self, directions: list[Direction]) -> list[Array]:
         count = len(self.clouds)
-        totals = [
+        totals: list[Array] = [
             np.zeros((count, count), np.float32),
             np.zeros((count, sums.SPECTRUM_BINS, 2)),
             np.zeros((count, 2)),

@@ -24,7 +24,7 @@ def _averaged(volume: Volume, matrices: Array, shares: Array) -> Volume:
     coarse = resample(volume, Grid.covering(*volume.bounds_mm(4), 4.0))
     grid = Grid.covering(*_span_mm(coarse, matrices, 0), 4.0)
     moved = [share * resample(coarse.moved(matrix), grid).data for matrix, share in zip(matrices, shares)]
-    return Volume(np.sum(moved, axis=0, dtype=np.float32), grid.affine)
+    return Volume(np.array(moved, np.float32).sum(0), grid.affine)
 
 
 def dose_kept(analysis: Analysis, matrices: Array, shares: Array) -> Array:

@@ -39,7 +39,7 @@ def _alignment(to_image: Array, pet: Volume, fit: float) -> Alignment:
 
 def _well_seen(pet: Volume) -> Array:
     """The slices that are over 20 mm from the scanner's noisy ends."""
-    seen = (pet.data > 0).any(axis=(0, 1))
+    seen = pet.data.max(axis=(0, 1)) > 0
     inner = ndimage.binary_erosion(seen, iterations=max(int(20 / pet.grid.voxel_mm[2]), 1))
     return inner if inner.any() else seen
 
@@ -86,7 +86,8 @@ def _means(pet: Volume, classes: Volume, mask: Array, to_labels: Array) -> tuple
 
 
 def align_labels(pet: Volume, regions: Regions) -> Alignment | None:
-    """Paint each region with the PET's mean in it, register the painting, and repeat. None if the labels are too few."""
+    """Paint each region with the PET's mean in it, register the painting, and repeat. None if the labels are too
+    few."""
     if regions.volumes_ml.sum() < MIN_LABELLED_ML:
         return None
     grid = Grid.covering(*regions.labels.bounds_mm(20), 2.0)

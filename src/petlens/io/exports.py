@@ -43,7 +43,7 @@ def _dicom(path: Path, source: Any) -> tuple[Header | None, Payload | None]:
         texts = [item.value for item in found[:2] if item is not None and isinstance(item.value, bytes)]
         texts = [text for text in texts if b"interfile" in text[:512].lower() and not text.startswith(b"SV10")]
         payload = None
-        if found[2] is not None and getattr(found[2], "length", 0):
+        if found[2] is not None and getattr(found[2], "length", None):
             payload = Payload(
                 path, found[2].value_tell, min(found[2].length, path.stat().st_size - found[2].value_tell)
             )

@@ -91,7 +91,7 @@ def read_mmr(header: Header, payload: Payload) -> MmrScan:
     scanner, acquisition = mmr_header.scanner_of(header), mmr_header.acquisition_of(header)
     size = max(payload.size, 0) // 4
 
-    def survey(start: int) -> tuple[int, Array, Array, int]:
+    def survey(start: int) -> tuple:
         return start, *petlink.survey(payload.words(np.array([[start, min(start + SURVEY_WORDS, size)]])))
 
     index = _Index(payload.path)

@@ -6,6 +6,7 @@ from typing import Any
 
 import nibabel as nib
 import numpy as np
+from nibabel.imageglobals import LoggingOutputSuppressor
 
 from petlens.core import limits
 from petlens.core.compute import Array
@@ -20,7 +21,7 @@ def open_image(path: PathLike) -> tuple[Any, Grid]:
     """nibabel's image, with no voxel read yet, and its grid in mm."""
     path = existing_file(path)
     try:
-        with nib.imageglobals.LoggingOutputSuppressor():
+        with LoggingOutputSuppressor():
             image = nib.load(path)
         return image, grid_of(image, path)
     except InputError:

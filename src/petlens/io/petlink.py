@@ -49,7 +49,7 @@ def survey(words: Array) -> tuple[Array, Array, int]:
     rows[0, 1] = -1
     row = polled = prompts = events = beyond = 0
     for position in range(len(words)):
-        word = np.int64(words[position])
+        word = int(np.int64(words[position]))
         if word < TIME_TAG:
             if word & (PROMPT - 1) < ADDRESSES:
                 prompts += word >> 30

@@ -59,7 +59,8 @@ class PetsirdScan(Scan):
                 found = yardl.decode(data, places[run, 0] - start, self.types, self.tof_mm, *targets)
                 if found != (self.delayeds if delayed else self.prompts)[run].sum():
                     raise InputError(
-                        f"{self.path} is damaged after byte {start}: an event names a detector or TOF bin that does not exist"
+                        f"{self.path} is damaged after byte {start}: an event names a detector or TOF bin that "
+                        "does not exist"
                     )
                 filled += found
         return Events(first, second, self.times_s(blocks), counts, along if self.scanner.tof_fwhm_ps else None)
@@ -88,7 +89,8 @@ def _read_header(path: Path) -> tuple[Any, int]:
 
 def _index(path: Path, place: int) -> tuple[Array, bool]:
     """A row per event block (start ms, stop ms, three places, prompts, delayeds), and whether the file is whole."""
-    parts, waiting, size, standing = [np.empty((0, 7), np.int64)], 0, WINDOW_BYTES, {}
+    parts, waiting, size = [np.empty((0, 7), np.int64)], 0, WINDOW_BYTES
+    standing: dict[int, bytes] = {}
     with path.open("rb") as file:
         while True:
             file.seek(place)
@@ -153,7 +155,8 @@ def read_petsird(path: Path, axes: str | None = None) -> PetsirdScan:
         )
     ):
         raise InputError(
-            f"{path}: the time block at byte {rows[wrong[0], 2]} steps backwards, or past the {limits.DURATION_S // 3600} h limit"
+            f"{path}: the time block at byte {rows[wrong[0], 2]} steps backwards, or past the "
+            f"{limits.DURATION_S // 3600} h limit"
         )
     block_ms, filled = max(int(np.median(rows[:, 1] - rows[:, 0])), 1), rows[:, 5] + rows[:, 6] > 0
     scan = PetsirdScan(

@@ -138,10 +138,10 @@ def efficiency_of(header: Any, scanner: Scanner) -> Efficiency | None:
                 table = np.array(pair.values).reshape(types[a, 3], types[a, 1], types[b, 3], types[b, 1])
                 table = np.einsum("iajb,a,b->ij", table, spectra[a], spectra[b])
                 values.append(np.pad(table, [(0, widest - size) for size in table.shape]).astype(np.float32))
-            for module, symmetry in enumerate(map(np.array, lookup)):
+            for place, symmetry in enumerate(map(np.array, lookup)):
                 if len(symmetry) and symmetry.max() >= len(known):
                     raise InputError("a module pair refers to a symmetry group that the file lacks")
-                groups[starts[a] + module, starts[b] : starts[b] + len(symmetry)] = np.where(
+                groups[starts[a] + place, starts[b] : starts[b] + len(symmetry)] = np.where(
                     symmetry < 0, 0, base + symmetry
                 )
     pairs = np.array(values)

@@ -1,4 +1,5 @@
-"""Other programs' realignment files. Each reader returns matrices from the reference position to the moved one, in RAS."""
+"""Other programs' realignment files. Each reader returns matrices from the reference position to the moved one, in
+RAS."""
 
 import re
 from collections.abc import Callable
@@ -93,7 +94,7 @@ def _fsl_parameters(angles_rad: Array, shifts_mm: Array, images: _Images, path: 
     centre = np.array(ndimage.center_of_mass(data - data.min()))[:3]
     if np.linalg.det(image.affine) > 0:
         centre[0] = image.shape[0] - 1 - centre[0]
-    centre_mm = centre * nib.affines.voxel_sizes(image.affine)
+    centre_mm = centre * Grid(image.shape[:3], image.affine).voxel_mm
     return _from_fsl(_about(_turns("XYZ", -angles_rad, shifts_mm, path), centre_mm), images)
 
 

@@ -13,7 +13,7 @@ TRANSFORM_BYTES = 48
 def varint(data: Array, place: int) -> tuple[int, int]:
     value = shift = 0
     while 0 <= place < len(data):
-        byte = np.int64(data[np.uint64(place)])
+        byte = int(np.int64(data[np.uint64(place)]))
         value |= (byte & 127) << shift
         place, shift = place + 1, min(shift + 7, 49)
         if byte < 128:
@@ -23,7 +23,8 @@ def varint(data: Array, place: int) -> tuple[int, int]:
 
 @kernel
 def _skip(data: Array, place: int, depth: int, varints: int, width: int) -> tuple[int, int]:
-    """Pass vectors nested `depth` deep, of items of `varints` integers or `width` bytes. Returns the items and place."""
+    """Pass vectors nested `depth` deep, of items of `varints` integers or `width` bytes. Returns the items and
+    place."""
     left, level, items = np.zeros(depth, np.int64), 0, 0
     left[0] = 1
     while level >= 0 and place >= 0:

@@ -30,11 +30,11 @@ class Acceptance:
             np.concatenate([cylinder.angles_rad[order] + 2 * np.pi * turn for turn in (-1, 0, 1)]) * self.radius_mm
         )
         self._around_mm = np.arange(-1.1 * np.pi * self.radius_mm, 1.1 * np.pi * self.radius_mm, FINE_MM)
-        columns = np.tile(live.any(1)[order], 3)
+        columns = np.tile(live.max(1)[order], 3)
         self._around = _profile(arcs_mm, columns, cylinder.column_pitch_mm, self._around_mm, pixel_mm)
         low_mm, high_mm = cylinder.axial_range_mm
         self._along_mm = np.arange(low_mm - 2 * pixel_mm, high_mm + 2 * pixel_mm, FINE_MM) + FINE_MM / 2
-        self._along = _profile(cylinder.rings_mm, live.any(0), cylinder.ring_pitch_mm, self._along_mm, pixel_mm)
+        self._along = _profile(cylinder.rings_mm, live.max(0), cylinder.ring_pitch_mm, self._along_mm, pixel_mm)
 
     def across(self, angle_rad: float, width_rad: float, offsets_mm: Array) -> Array:
         """By offset: the share of lines, in a range of views, with both ends on live columns."""

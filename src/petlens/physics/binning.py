@@ -36,7 +36,7 @@ class Bundles:
 
     @property
     def shape(self) -> tuple[int, int, int]:
-        return *self.offsets_mm.shape, len(self.heights_mm)
+        return len(self.angles_rad), self.offsets_mm.shape[1], len(self.heights_mm)
 
     @property
     def plane_slopes(self) -> Array:

@@ -86,7 +86,8 @@ class Projector:
         tof_mm = np.empty(0, np.float32) if tof_mm is None or self.tof_sigma_mm is None else tof_mm
         reach_mm = TOF_REACH * (self.tof_sigma_mm or 1.0)
         planned = plan(starts_mm, ends_mm, tof_mm, reach_mm, self._to_padded, np.array(self.grid.shape), self.rounded)
-        return Rays(*in_order(*planned), starts_mm.shape[1])
+        rows, order = in_order(*planned)
+        return Rays(rows, order, starts_mm.shape[1])
 
     def padded(self, image: Array | None = None) -> Array:
         """An image, or zeros, in the layout that `trace` works on."""

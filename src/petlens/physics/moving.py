@@ -106,8 +106,9 @@ def _carry_here(
                 for height in range(starts[slope], starts[slope + 1]):
                     u, z = u0 + m[0, 1] * heights_mm[np.uint64(height)], z0 + m[1, 1] * heights_mm[np.uint64(height)]
                     if f(0) <= u < f(rows - 1) and f(0) <= z < f(columns - 1):
-                        i, j, n = np.int32(u), np.int32(z), np.uint64(count)
-                        cells[n], bins[n], down[n], right[n] = i * columns + j, first + height, u - f(i), z - f(j)
+                        iu, iz, at = np.int32(u), np.int32(z), np.uint64(count)
+                        cells[at], bins[at] = iu * columns + iz, first + height
+                        down[at], right[at] = u - f(iu), z - f(iz)
                         count += 1
             for channel in range(channels):
                 plane[:] = 0

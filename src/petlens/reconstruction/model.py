@@ -37,9 +37,8 @@ class Terms:
 
     def __getitem__(self, rows: Array) -> "Terms":
         tof_mm = None if self.tof_mm is None else self.tof_mm.take(rows)
-        return Terms(
-            *(np.take(each, rows, -1) for each in (self.starts_mm, self.ends_mm, self.gain, self.randoms)), tof_mm
-        )
+        lines = self.starts_mm.take(rows, 1), self.ends_mm.take(rows, 1)
+        return Terms(*lines, self.gain.take(rows), self.randoms.take(rows), tof_mm)
 
 
 @kernel

@@ -1,6 +1,8 @@
 """List-mode ordered-subsets expectation maximisation. Events are read afresh for every pass, so memory stays flat."""
 
 from dataclasses import replace
+from functools import reduce
+from operator import iadd
 
 import numpy as np
 
@@ -16,7 +18,8 @@ BATCH_EVENTS = 1 << 18
 
 
 class Likelihood:
-    """The events of some blocks, on one image grid. Unless `timed` is false, time of flight is used where there is any."""
+    """The events of some blocks, on one image grid. Unless `timed` is false, time of flight is used where there is
+    any."""
 
     def __init__(self, model: Model, sensitivity: Volume, psf_mm: float = 0.0, timed: bool = True) -> None:
         self.model, self.psf_mm = model, psf_mm
@@ -44,7 +47,7 @@ class Likelihood:
                 projector.add_ratios(rays, padded, model.background(terms[rays.order]), sums)
             return sums
 
-        return self.blur(projector.cropped(sum(each(work, shares(len(blocks))), np.float32(0))))
+        return self.blur(projector.cropped(reduce(iadd, each(work, shares(len(blocks))))))
 
 
 def _subsets(prompts: Array, blocks: Array, most: int) -> list[Array]:

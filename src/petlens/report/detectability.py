@@ -48,10 +48,11 @@ def _verdict(table: pd.DataFrame, plan: Plan) -> str:
         return f"No active region holds {plan.subregion_ml:g} ml; regions.tsv gives the limits for whole regions."
     worst = judged.loc[judged["hidden_contrast"].idxmax()]
     verdict = (
-        f"With {count_text(plan.events)} prompts, an increase of {judged['hidden_contrast'].median():.1%} in {plan.subregion_ml:g} ml "
-        f"of a typical region could go unseen by any reader or reconstruction, and one of {worst['hidden_contrast']:.1%} in {worst['name']}. "
-        f"To find {'an increase' if plan.contrast > 0 else 'a decrease'} of {100 * abs(plan.contrast):.3g}% with {plan.power:.0%} power "
-        f"in a typical region takes {count_text(judged['events_needed'].median())} prompts."
+        f"With {count_text(plan.events)} prompts, an increase of {judged['hidden_contrast'].median():.1%} in "
+        f"{plan.subregion_ml:g} ml of a typical region could go unseen by any reader or reconstruction, and one of "
+        f"{worst['hidden_contrast']:.1%} in {worst['name']}. To find "
+        f"{'an increase' if plan.contrast > 0 else 'a decrease'} of {100 * abs(plan.contrast):.3g}% with "
+        f"{plan.power:.0%} power in a typical region takes {count_text(judged['events_needed'].median())} prompts."
     )
     if "dose_kept" in table:
         verdict += f" Without motion correction, a typical region keeps {judged['dose_kept'].median():.0%} of the dose."
@@ -89,9 +90,12 @@ def detect_section(
 ) -> Section:
     section = Section("Detectable contrast", _verdict(table, plan))
     section.text = [
-        f"Hidden contrast is the relative increase, in the {plan.subregion_ml:g} ml at the heart of a region, at which the smooth risk of "
-        f"mistaking it for no change is still {plan.risk:g}. Detectable contrast is what the best possible test finds with {plan.power:.0%} power "
-        f"at {plan.false_positives:.1%} false positives. Both assume that the place and everything else are known, so real readers do worse."
+        (
+            f"Hidden contrast is the relative increase, in the {plan.subregion_ml:g} ml at the heart of a region, at "
+            f"which the smooth risk of mistaking it for no change is still {plan.risk:g}. Detectable contrast is what "
+            f"the best possible test finds with {plan.power:.0%} power at {plan.false_positives:.1%} false positives. "
+            "Both assume that the place and everything else are known, so real readers do worse."
+        )
     ]
     values = contrasts.data[contrasts.data > 0]
     if len(values):
@@ -116,22 +120,29 @@ def detect_section(
             dose,
             "Hidden contrast against dose, with the five worst active regions named.",
         )
-    needed = f"Prompts needed are for a change of {100 * plan.contrast:+.3g}%. The control changes the hidden contrast only. Click a heading to sort."
+    needed = (
+        f"Prompts needed are for a change of {100 * plan.contrast:+.3g}%. The control changes the hidden contrast "
+        "only. Click a heading to sort."
+    )
     effects = (
-        f"Error rates for a change of {100 * plan.contrast:+.3g}%. The last three columns multiply to the whole region's "
-        "information over that of an average region."
+        f"Error rates for a change of {100 * plan.contrast:+.3g}%. The last three columns multiply to the whole "
+        "region's information over that of an average region."
     )
     section.tables = [
         Table(needed, table, COLUMNS + MOTION_COLUMNS * ("dose_kept" in table), dose),
         Table(effects, table, RISK_COLUMNS),
     ]
     section.facts = {
-        "Model of the scan": f"{scanner}, {count_text(plan.events)} prompts, randoms {plan.randoms_fraction:.0%} of prompts, scatter {plan.scatter_fraction:.0%} of the rest"
+        "Model of the scan": (
+            f"{scanner}, {count_text(plan.events)} prompts, randoms {plan.randoms_fraction:.0%} of prompts, scatter "
+            f"{plan.scatter_fraction:.0%} of the rest"
+        )
     }
     section.methods = (
-        f"Regional detectability was computed from the Poisson Fisher information (Merabet et al. 2024) of {count_text(plan.events)} prompts on the {scanner} "
-        f"geometry{', with time of flight' * timed}, with attenuation, single scatter (Watson 2000), randoms and detector blur. Hidden contrast is the increase in a "
-        f"{plan.subregion_ml:g} ml subregion at which the exact smooth risk equals {plan.risk:g}."
+        "Regional detectability was computed from the Poisson Fisher information (Merabet et al. 2024) of "
+        f"{count_text(plan.events)} prompts on the {scanner} geometry{', with time of flight' * timed}, with "
+        "attenuation, single scatter (Watson 2000), randoms and detector blur. Hidden contrast is the increase in "
+        f"a {plan.subregion_ml:g} ml subregion at which the exact smooth risk equals {plan.risk:g}."
     )
     return section
 
@@ -149,7 +160,10 @@ def comparison_section(tables: dict[str, pd.DataFrame]) -> Section:
         + ".",
     )
     section.text = [
-        "Every scanner is given the same prompts, scatter and randoms. How much activity and time it needs to count them is not modelled."
+        (
+            "Every scanner is given the same prompts, scatter and randoms. How much activity and time it needs to "
+            "count them is not modelled."
+        )
     ]
     section.tables = [
         Table(

@@ -19,7 +19,10 @@ def image_section(
     fwhm_mm = round(float(np.clip(4 * (3e7 / prompts) ** 0.2, 2, 10)))
     section, image = Section("Image"), smooth(image, fwhm_mm)
     section.text = [
-        f"Slices are smoothed by {fwhm_mm:g} mm for display, and the patient's left is on the left. Values are in {unit}."
+        (
+            f"Slices are smoothed by {fwhm_mm:g} mm for display, and the patient's left is on the left. Values are "
+            f"in {unit}."
+        )
     ]
     title = "PET" if before is None else "After motion correction"
     shown = activity_layer(title + ", not attenuation-corrected" * (mumap is None), image)
@@ -63,9 +66,12 @@ def audit_section(
 ) -> Section:
     section = Section("Audit")
     section.text = [
-        "The z map tests, at each point, whether the raw data hold more (positive) or less (negative) than the image shows in a small ball. "
-        f"Findings exceed |z| = {threshold:.1f}, which chance does in under one scan in twenty. The image's scale, its smoothing and smooth "
-        "errors across the head are forgiven. No finding does not prove a feature real: name a spot to learn whether the data could tell."
+        (
+            "The z map tests, at each point, whether the raw data hold more (positive) or less (negative) than the "
+            f"image shows in a small ball. Findings exceed |z| = {threshold:.1f}, which chance does in under one scan "
+            "in twenty. The image's scale, its smoothing and smooth errors across the head are forgiven. No finding "
+            "does not prove a feature real: name a spot to learn whether the data could tell."
+        )
     ]
     reach = float(np.ceil(threshold + 1))
     section.layers = [activity_layer("The image", image), Layer("z", z, -reach, reach, "RdBu_r", ".0f", masked=True)]
@@ -93,7 +99,8 @@ def audit_section(
         ]
         section.tables.append(Table("The spots that you named.", pd.DataFrame(spots), columns))
     section.methods = (
-        "The image was tested against the list-mode data by a score test for a local change at each voxel, standardised by its Fisher information "
-        "(Merabet et al. 2024), after fitting scale, smoothing, position and smooth bias. The family-wise error was held at 5% by Bonferroni's method."
+        "The image was tested against the list-mode data by a score test for a local change at each voxel, "
+        "standardised by its Fisher information (Merabet et al. 2024), after fitting scale, smoothing, position "
+        "and smooth bias. The family-wise error was held at 5% by Bonferroni's method."
     )
     return section

@@ -9,8 +9,11 @@ from petlens.tracking.movements import IMAGE_FWHM_MM, MOVEMENT_MM, TOLERATED_LOS
 
 REGRESSION = "from {count} given poses by {how} on {signal} of {frame_s:g} s sinograms"
 METHODS = {
-    "track": "Rigid head pose was estimated in {frame_s:g} s frames from the list-mode data, by maximising the Poisson likelihood "
-    "against a template built from the scan itself, and smoothed by a random walk with heavy-tailed steps (Gerlach et al. 2000).",
+    "track": (
+        "Rigid head pose was estimated in {frame_s:g} s frames from the list-mode data, by maximising the Poisson "
+        "likelihood against a template built from the scan itself, and smoothed by a random walk with heavy-tailed "
+        "steps (Gerlach et al. 2000)."
+    ),
     "nearest": "Head pose was taken from the nearest in time of {count} given poses.",
     "interpolate": "Head pose was interpolated linearly in time between {count} given poses.",
     "linear": "Head pose was estimated " + REGRESSION.replace("{how}", "linear regression") + " (Gillman et al. 2020).",
@@ -44,8 +47,11 @@ def motion_section(movements: Movements, given: Poses | None, method: str, surro
     poses, error_mm = movements.poses, movements.error_mm
     section = Section("Head motion", _verdict(movements))
     section.text = [
-        "Displacement is that of the point of the brain that moves furthest. A scan needs correction if its motion would "
-        f"widen an image's {IMAGE_FWHM_MM:g} mm resolution by more than {TOLERATED_LOSS:.0%}; here it would by {movements.resolution_lost:.0%}."
+        (
+            "Displacement is that of the point of the brain that moves furthest. A scan needs correction if its motion "
+            f"would widen an image's {IMAGE_FWHM_MM:g} mm resolution by more than {TOLERATED_LOSS:.0%}; here it would "
+            f"by {movements.resolution_lost:.0%}."
+        )
     ]
     section.methods = METHODS[method].format(count=len(given or ()), signal=SIGNALS[surrogate], frame_s=frame_s)
     section.methods += f" {len(given)} given poses joined as measurements." if given and method == "track" else ""

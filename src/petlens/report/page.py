@@ -19,11 +19,25 @@ VIEWER_MM, VIEWER_VOXELS = 2.0, 1.1e6
 REFERENCES = {
     "Gillman et al. 2020": "Gillman et al. PCA regression for continuous estimation of head pose in PET/MR. 2020.",
     "Merabet et al. 2024": "Merabet, Sureau and Trouvé. On the local geometry of the PET reconstruction problem. 2024.",
-    "Hudson and Larkin 1994": "Hudson HM, Larkin RS. Accelerated image reconstruction using ordered subsets of projection data. IEEE Trans Med Imaging 13:601–609, 1994.",
-    "Joseph 1982": "Joseph PM. An improved algorithm for reprojecting rays through pixel images. IEEE Trans Med Imaging 1:192–196, 1982.",
-    "Rahmim et al. 2004": "Rahmim A et al. Motion compensation in histogram-mode and list-mode EM reconstructions: beyond the event-driven approach. IEEE Trans Nucl Sci 51:2588–2596, 2004.",
-    "Watson 2000": "Watson CC. New, faster, image-based scatter correction for 3D PET. IEEE Trans Nucl Sci 47:1587–1594, 2000.",
-    "Gerlach et al. 2000": "Gerlach R, Carter C, Kohn R. Efficient Bayesian inference for dynamic mixture models. J Am Stat Assoc 95:819–828, 2000.",
+    "Hudson and Larkin 1994": (
+        "Hudson HM, Larkin RS. Accelerated image reconstruction using ordered subsets of projection data. IEEE "
+        "Trans Med Imaging 13:601–609, 1994."
+    ),
+    "Joseph 1982": (
+        "Joseph PM. An improved algorithm for reprojecting rays through pixel images. IEEE Trans Med Imaging "
+        "1:192–196, 1982."
+    ),
+    "Rahmim et al. 2004": (
+        "Rahmim A et al. Motion compensation in histogram-mode and list-mode EM reconstructions: beyond the "
+        "event-driven approach. IEEE Trans Nucl Sci 51:2588–2596, 2004."
+    ),
+    "Watson 2000": (
+        "Watson CC. New, faster, image-based scatter correction for 3D PET. IEEE Trans Nucl Sci 47:1587–1594, 2000."
+    ),
+    "Gerlach et al. 2000": (
+        "Gerlach R, Carter C, Kohn R. Efficient Bayesian inference for dynamic mixture models. J Am Stat Assoc "
+        "95:819–828, 2000."
+    ),
 }
 
 
@@ -47,11 +61,8 @@ def _viewer(layers: Sequence[Layer]) -> dict[str, Any]:
             }
         )
     middle = np.argwhere(np.nan_to_num(on_grid(layers[0], grid)) > (layers[0].low + layers[0].high) / 2)
-    start = np.round(middle.mean(0) if len(middle) else np.array(grid.shape) / 2) + (
-        12 // grid.affine[0, 0],
-        0,
-        0,
-    )  # off the fissure
+    start = np.round(middle.mean(0) if len(middle) else np.array(grid.shape) / 2)
+    start[0] += 12 // grid.affine[0, 0]  # off the fissure
     return {
         "shape": grid.shape,
         "start": start.astype(int).tolist(),

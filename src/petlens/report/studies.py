@@ -18,7 +18,10 @@ def motion_study_section(trials: pd.DataFrame, summary: pd.DataFrame, tests: pd.
         "Pose estimators compared", f"Over {summary.iloc[-1]['series']} series, the mean MMD is {listed}."
     )
     section.text = [
-        "Each method is trained on every d-th pose, for d from 10 to 30, and scored against the whole series. A series is high-motion if any region moves over 1 mm."
+        (
+            "Each method is trained on every d-th pose, for d from 10 to 30, and scored against the whole series. "
+            "A series is high-motion if any region moves over 1 mm."
+        )
     ]
     parts = groups(trials)
     with drawing(section.figures, "mmd_by_d", "MMD against the spacing of the training poses.", 3.2, 1, len(parts)) as (
@@ -49,18 +52,25 @@ def motion_study_section(trials: pd.DataFrame, summary: pd.DataFrame, tests: pd.
             ],
         ),
         Table(
-            "Wilcoxon's signed-rank tests. The 21 values of d share their series, so these p-values overstate the evidence.",
+            "Wilcoxon's signed-rank tests. The 21 values of d share their series, so these p-values overstate "
+            "the evidence.",
             tests,
             [*pairs, Column("median_difference_mm", "Median difference, mm", "+.2f"), Column("p", "p", ".1g")],
         ),
     ]
-    section.methods = "Pose estimators were compared by the mean over time of the largest displacement error, as in Gillman et al. 2020."
+    section.methods = (
+        "Pose estimators were compared by the mean over time of the largest displacement error, as in Gillman et "
+        "al. 2020."
+    )
     return section
 
 
 def detectability_study_section(table: pd.DataFrame, dose: DoseCurves, slopes: list[float]) -> Section:
     worst = active(table).nlargest(5, "hidden_contrast")
-    verdict = f"Information for a change of unit norm goes as volume to the power {slopes[0]:.2f}, {slopes[1]:.2f} and {slopes[2]:.2f} under the three norms."
+    verdict = (
+        f"Information for a change of unit norm goes as volume to the power {slopes[0]:.2f}, {slopes[1]:.2f} and "
+        f"{slopes[2]:.2f} under the three norms."
+    )
     if len(worst):
         verdict += (
             f" With {count_text(dose.planned)} prompts, the active regions that hide most are "
@@ -126,7 +136,10 @@ def detectability_study_section(table: pd.DataFrame, dose: DoseCurves, slopes: l
 
 def cohort_section(table: pd.DataFrame, pages: dict[str, str]) -> Section:
     done, odd = table[table["status"] == "done"], table[table["outlier"].notna()]
-    verdict = f"{len(done)} of {len(table)} scans are complete, and {int((done['needs_correction'] == 1).sum())} needed motion correction."
+    verdict = (
+        f"{len(done)} of {len(table)} scans are complete, and {int((done['needs_correction'] == 1).sum())} needed "
+        "motion correction."
+    )
     section = Section(
         "Cohort",
         verdict + (f" Look first at {', '.join(odd['scan'].head(5))}." if len(odd) else " None stands out."),
@@ -161,7 +174,8 @@ def cohort_section(table: pd.DataFrame, pages: dict[str, str]) -> Section:
     ]
     section.tables = [
         Table(
-            "Failures and outliers come first. An outlier lies 3.5 robust standard deviations, and 20%, above the median.",
+            "Failures and outliers come first. An outlier lies 3.5 robust standard deviations, and 20%, above "
+            "the median.",
             table,
             columns,
         )

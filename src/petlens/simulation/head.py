@@ -34,7 +34,10 @@ def synthetic_head() -> Phantom:
     x, y, z = places = grid.coordinates_mm()
 
     def blob(centre: tuple[float, ...], semi_axes: tuple[float, ...]) -> Array:
-        return sum(((axis - middle) / half) ** 2 for axis, middle, half in zip(places, centre, semi_axes)) <= 1
+        return (
+            np.sum([((axis - middle) / half) ** 2 for axis, middle, half in zip(places, centre, semi_axes)], axis=0)
+            <= 1
+        )
 
     def both(centre: tuple[float, ...], semi_axes: tuple[float, ...]) -> Array:
         return blob(centre, semi_axes) | blob((-centre[0], *centre[1:]), semi_axes)

@@ -93,7 +93,10 @@ class AuditResult(Result):
             len(self.findings),
         )
         sentences = [
-            f"The image is misregistered: it lies up to {self.shift_mm:.1f} mm from the data, and was aligned before the test."
+            (
+                f"The image is misregistered: it lies up to {self.shift_mm:.1f} mm from the data, and was aligned "
+                "before the test."
+            )
         ] * self.misregistered
         if count == 0:
             sentences.append("The raw data contradict the image nowhere.")
@@ -103,8 +106,9 @@ class AuditResult(Result):
                 f" in {top['region']}" if pd.notna(top["region"]) else ""
             )
             sentences.append(
-                f"The raw data contradict the image in {'at least ' * (count == MOST_FINDINGS)}{count} place{'s' * (count > 1)}. "
-                f"The strongest is at {where}, where the data hold {abs(top['contrast']):.0%} {'less' if top['z_score'] < 0 else 'more'} than the image shows."
+                f"The raw data contradict the image in {'at least ' * (count == MOST_FINDINGS)}{count} "
+                f"place{'s' * (count > 1)}. The strongest is at {where}, where the data hold "
+                f"{abs(top['contrast']):.0%} {'less' if top['z_score'] < 0 else 'more'} than the image shows."
             )
             sentences += ["So many suggest a missing correction, such as motion or hardware, rather than lesions."] * (
                 count == MOST_FINDINGS
@@ -157,7 +161,8 @@ def audit(
         spots_mm: positions in the image, each (x, y, z), to give a verdict on.
         spot_mask: a further spot, as a mask.
         spot_ml: the volume of the ball that is searched for, and that a position stands for.
-        contrast: a spot is supported only if the data would reveal an error this large, or as large as the spot's own contrast.
+        contrast: a spot is supported only if the data would reveal an error this large, or as large as the spot's own
+            contrast.
         start_s: the start of the window that the image shows.
         stop_s: its end.
         reference_s: (start, stop) of the window whose mean position is the reference.

@@ -61,14 +61,19 @@ class Corrections:
         self._record(
             "ATTN SCAT",
             mumap is not None,
-            "There is no attenuation map: the image is not corrected for attenuation or scatter, and is not quantitative.",
+            (
+                "There is no attenuation map: the image is not corrected for attenuation or scatter, and is not "
+                "quantitative."
+            ),
         )
         self._record(
             "",
             hardware is not None or mumap is None,
             "There is no hardware map, so attenuation by the bed and coils is not corrected.",
         )
-        self._record("RAN", scan.delayeds.any(), "The scan holds no delayed events, so randoms are not corrected.")
+        self._record(
+            "RAN", bool(scan.delayeds.any()), "The scan holds no delayed events, so randoms are not corrected."
+        )
         self._record(
             "DECY",
             scan.acquisition.half_life_s is not None,
@@ -92,11 +97,13 @@ class Corrections:
         first_s, last_s = poses.onset_s[0], poses.onset_s[-1] + poses.duration_s[-1]
         if first_s > duration_s or last_s < 0:
             raise InputError(
-                f"the poses run from {first_s:.0f} to {last_s:.0f} s and the scan from 0 to {duration_s:.0f} s, so nothing overlaps"
+                f"the poses run from {first_s:.0f} to {last_s:.0f} s and the scan from 0 to {duration_s:.0f} s, "
+                "so nothing overlaps"
             )
         if max(first_s, 0) + max(duration_s - last_s, 0) > max(0.02 * duration_s, 2):
             self.notes.append(
-                f"The poses cover only {max(first_s, 0):.0f} to {min(last_s, duration_s):.0f} s; outside that, the nearest is held."
+                f"The poses cover only {max(first_s, 0):.0f} to {min(last_s, duration_s):.0f} s; outside that, "
+                "the nearest is held."
             )
         return poses
 

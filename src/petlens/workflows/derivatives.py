@@ -36,7 +36,10 @@ IGNORED = (
 )
 RECORD = "record.json"
 POSE_COLUMNS = {
-    "Description": "The head's pose in RAS about the isocentre: x(t) = Rz(rot_z) Ry(rot_y) Rx(rot_x) x + trans. These are not FSL's parameters.",
+    "Description": (
+        "The head's pose in RAS about the isocentre: x(t) = Rz(rot_z) Ry(rot_y) Rx(rot_x) x + trans. These are not "
+        "FSL's parameters."
+    ),
     **{name: {"Units": "s"} for name in ("onset", "duration")},
     **{f"{kind}_{axis}": {"Units": unit} for kind, unit in (("trans", "mm"), ("rot", "rad")) for axis in "xyz"},
 }

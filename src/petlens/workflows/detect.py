@@ -91,7 +91,8 @@ class DetectResult(Result):
 
     @cached_property
     def _weakest(self) -> tuple[Array, Array]:
-        """Among regions with a subregion and a fair uptake; a speck or a cold region is always the weakest otherwise."""
+        """Among regions with a subregion and a fair uptake; a speck or a cold region is always the weakest
+        otherwise."""
         first = self.analyses[0]
         fair = (first.head.regions.volumes_ml >= first.plan.subregion_ml) & is_active(first.uptakes)
         return first.weakest_changes(self.chosen & fair, WEAKEST_CHANGES)
@@ -233,8 +234,9 @@ def detect(
         if len(outside := np.flatnonzero(chosen & ~head.in_view(each))):
             low_mm, high_mm = each.cylinder.axial_range_mm
             raise InputError(
-                f"{len(outside)} of the regions, such as {labelled.names[outside[0]]}, lie outside the field of view of {each.name} "
-                f"(z from {low_mm:.0f} to {high_mm:.0f} mm): centre the head with --position 0 0 0, or choose --regions"
+                f"{len(outside)} of the regions, such as {labelled.names[outside[0]]}, lie outside the field of "
+                f"view of {each.name} (z from {low_mm:.0f} to {high_mm:.0f} mm): centre the head with --position 0 "
+                "0 0, or choose --regions"
             )
     settings = {
         "scanner": [each.name for each in scanners],

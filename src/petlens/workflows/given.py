@@ -23,7 +23,8 @@ class Given:
 
 
 def mr_start_s(scan: Scan, series: MrSeries) -> float:
-    """From the two clocks. Without the PET's local time, its GMT stands in, and the check of the signal catches a zone."""
+    """From the two clocks. Without the PET's local time, its GMT stands in, and the check of the signal catches a
+    zone."""
     acquisition = scan.acquisition
     pet_s = acquisition.start_gmt_s if acquisition.start_local_s is None else acquisition.start_local_s
     if series.clock_s is None or pet_s is None:
@@ -68,17 +69,23 @@ def check_clock(given: Given, agreement: Agreement, duration_s: float, tolerance
     poses, lag_s = given.poses, agreement.lag_s or 0.0
     inside = len(in_scan(poses, duration_s))
     if inside == 0:
-        where = f"the poses run from {poses.onset_s[0]:.0f} to {poses.onset_s[-1] + poses.duration_s[-1]:.0f} s and the scan from 0 to {duration_s:.0f} s"
+        where = (
+            f"the poses run from {poses.onset_s[0]:.0f} to {poses.onset_s[-1] + poses.duration_s[-1]:.0f} s and the "
+            f"scan from 0 to {duration_s:.0f} s"
+        )
         if agreement.fits_somewhere:
             raise InputError(
-                f"{where}, so nothing overlaps; the PET signal matches them at an offset of {lag_s:+.1f} s: {_remedy(given, lag_s)}"
+                f"{where}, so nothing overlaps; the PET signal matches them at an offset of {lag_s:+.1f} s: "
+                f"{_remedy(given, lag_s)}"
             )
         raise InputError(
-            f"{where}, an offset of {poses.onset_s[0]:+.0f} s, so nothing overlaps; PET time is GMT and MR time local: give --mr-start"
+            f"{where}, an offset of {poses.onset_s[0]:+.0f} s, so nothing overlaps; PET time is GMT and MR time "
+            "local: give --mr-start"
         )
     if agreement.shifted:
         raise InputError(
-            f"the clocks disagree: the PET signal matches the poses at an offset of {lag_s:+.1f} s; {_remedy(given, lag_s)}"
+            f"the clocks disagree: the PET signal matches the poses at an offset of {lag_s:+.1f} s; "
+            f"{_remedy(given, lag_s)}"
         )
     if inside < 2:
         raise InputError(
@@ -87,8 +94,8 @@ def check_clock(given: Given, agreement: Agreement, duration_s: float, tolerance
     left_mm = agreement.unexplained_mm
     if tolerance_mm is not None and left_mm is not None and left_mm > max(tolerance_mm, 0.6 * agreement.moved_mm):
         raise InputError(
-            f"the given poses differ from the motion in the PET data by {left_mm:.1f} mm, and no clock offset explains it: "
-            "check that they are of this scan, in mm and radians, and not inverted"
+            f"the given poses differ from the motion in the PET data by {left_mm:.1f} mm, and no clock offset "
+            "explains it: check that they are of this scan, in mm and radians, and not inverted"
         )
     if left_mm is None:
         return "Too few of the given poses fall in the scan to check their clock against the PET signal."

@@ -143,7 +143,8 @@ def _regressed(scan: Scan, frames: Frames, given: Given, method: str, surrogate:
     )
     if method == "linear" and len(inside) <= signals.shape[1] + 1:
         remarks.append(
-            f"{len(inside)} poses cannot fix the {signals.shape[1] + 1} weights of a linear fit; the smallest exact fit is used."
+            f"{len(inside)} poses cannot fix the {signals.shape[1] + 1} weights of a linear fit; the smallest "
+            "exact fit is used."
         )
     return MotionResult(
         poses,

@@ -154,8 +154,12 @@ class ReconResult(Result):
             self.mumap is not None and unit == UNCALIBRATED
         )
         section.methods = (
-            f"Images were reconstructed on {self.settings['voxel_mm']:g} mm voxels by {self.sidecar['ReconMethodName']} (Hudson and Larkin 1994; "
-            f"{self.settings['iterations']} iteration{'s' * (self.settings['iterations'] > 1)} of up to 21 subsets, from an image converged on 4 mm voxels) with the projector of Joseph 1982, corrected for {made}."
+            (
+                f"Images were reconstructed on {self.settings['voxel_mm']:g} mm voxels by "
+                f"{self.sidecar['ReconMethodName']} (Hudson and Larkin 1994; {self.settings['iterations']} "
+                f"iteration{'s' * (self.settings['iterations'] > 1)} of up to 21 subsets, from an image converged on 4 "
+                f"mm voxels) with the projector of Joseph 1982, corrected for {made}."
+            )
             + " Each event was moved by its own pose, and the sensitivity averaged over the poses (Rahmim et al. 2004)."
             * ("PMOT" in applied)
             + " Scatter was a single-scatter simulation (Watson 2000), scaled to the lines that miss the head."
@@ -257,7 +261,10 @@ def placed_labels(image: Volume, regions: Regions, align: bool) -> tuple[Regions
         )
     return (
         regions.moved(found.matrix),
-        f"aligned to the image, which moved them by up to {found.shift_mm:.1f} mm; they explain {found.fit:.0%} of its variance",
+        (
+            f"aligned to the image, which moved them by up to {found.shift_mm:.1f} mm; they explain {found.fit:.0%} "
+            "of its variance"
+        ),
     )
 
 

@@ -67,7 +67,10 @@ def _own_limits(
     assert corrected.mumap is not None
     activity, sidecar = smooth(corrected.mean_image, ACTIVITY_FWHM_MM), corrected.sidecar
     remarks = [
-        f"Detectability takes this scan's image, smoothed by {ACTIVITY_FWHM_MM:g} mm, as the true activity, which understates the uptake of thin regions."
+        (
+            f"Detectability takes this scan's image, smoothed by {ACTIVITY_FWHM_MM:g} mm, as the true activity, "
+            "which understates the uptake of thin regions."
+        )
     ]
     if regions is None:
         brain = _outline(activity, 0.45)

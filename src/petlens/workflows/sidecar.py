@@ -1,4 +1,5 @@
-"""pet.json, after the BIDS specification for PET. What the scan does not record is "n/a" or left out, never invented."""
+"""pet.json, after the BIDS specification for PET. What the scan does not record is "n/a" or left out, never
+invented."""
 
 from collections.abc import Mapping
 from typing import Any

@@ -4,7 +4,7 @@ import tempfile
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
@@ -142,10 +142,10 @@ def demo() -> "RunResult":
         simulation.write_scan(Path(folder, "scan.l"))
         scan = read_scan(Path(folder, "scan.l"))
         scan.notes.append("This scan is simulated, from a synthetic head and a made-up trace.")
-        options = {"voxel_mm": 3.0, "iterations": 1, "reference_s": (0.0, 5.0), "directions": 112}
+        options: dict[str, Any] = {"voxel_mm": 3.0, "iterations": 1, "reference_s": (0.0, 5.0), "directions": 112}
         result = run(
             scan, mumap=simulation.mumap, labels=simulation.regions, align_mumap=False, align_labels=False, **options
-        )  # type: ignore[arg-type]
+        )
     return replace(
         result, motion=replace(result.motion, sources={"scan": []}), recon=replace(result.recon, sources={"scan": []})
     )

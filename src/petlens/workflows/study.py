@@ -133,7 +133,8 @@ def _volumes(trace: Poses, duration_s: float, tr_s: float | None) -> Poses:
     trace = trace[(trace.middle_s >= 0) & (trace.middle_s <= duration_s)]
     if len(trace) <= max(experiment.DECIMATIONS):
         raise InputError(
-            f"too few poses: a trace has {len(trace)} within its scan, and the study needs over {max(experiment.DECIMATIONS)}"
+            f"too few poses: a trace has {len(trace)} within its scan, and the study needs over "
+            f"{max(experiment.DECIMATIONS)}"
         )
     return trace.composed(np.eye(4), np.linalg.inv(trace.matrices[0]))
 
@@ -150,7 +151,8 @@ def _motion(
         raise InputError(f"there are {len(scans)} scans for {len(traces)} traces: give a trace for each scan")
     if scans and simulation:
         raise InputError("--activity, --mumap and --rate are for simulated scans, and scans were given")
-    inputs, tables, sources = Inputs(), [], {}
+    inputs, tables = Inputs(), []
+    sources: Sources = {}
     centroids_mm = None if labels is None else inputs.regions(labels).centroids_mm
     for series, given in enumerate(progress(traces, len(traces), "Series"), 1):
         trace = inputs.poses(given)
