@@ -13,6 +13,10 @@ from petlens.imaging.resampling import region_means, smooth
 from petlens.io.mr import read_mr
 from petlens.io.nifti import read_nifti, write_nifti
 from petlens.io.pose_table import read_pose_table
+from petlens.tracking.clock import reference_change
+from petlens.tracking.regression import mmd_mm
+from petlens.tracking.sinograms import short_frames
+from petlens.tracking.tracker import track
 
 SPREAD = "Spread of z beyond counting noise"
 
@@ -53,6 +57,30 @@ def tracker(bench, names=(*TRACES, "jerks", "low", "still", "drift", "far", "ear
             {key: round(value, 3) for key, value in bench.score(poses, name).items()},
             "untracked",
             (~poses.tracked).sum(),
+        )
+
+
+def tof(bench):
+    """The same events from petlens's own simulator, tracked with and without their time of flight."""
+    head, points_mm = bench.head(), bench.regions().centroids_mm
+    options = {"activity": head / "activity.nii.gz", "mumap": head / "mumap.nii.gz", "poses": bench.trace("40073")}
+    if not (path := bench.work / "tof/scan.petsird").exists():
+        petlens.simulate(scanner="signa", duration_s=60, prompts_per_s=100e3, **options).save(path.parent)
+    scan = petlens.read_scan(path)
+    for scan.scanner in (scan.scanner, replace(scan.scanner, tof_fwhm_ps=None)):
+        measured = track(scan, short_frames(scan, 1.0))
+        truth = read_pose_table(bench.trace("40073")).at(measured.measured.middle_s)
+        found = measured.in_scanner(measured.measured), measured.smoothed()
+        aligned = [poses.composed(np.eye(4), reference_change(poses.parameters, truth)) for poses in found]
+        print(
+            "TOF",
+            scan.scanner.tof_fwhm_ps,
+            "MMD before and after smoothing:",
+            [round(mmd_mm(poses.parameters, truth, points_mm), 3) for poses in aligned],
+        )
+        print(
+            "  errors over their standard errors:",
+            ((aligned[0].parameters - truth) / aligned[0].standard_errors).std(0).round(2),
         )
 
 
@@ -152,7 +180,7 @@ def audit_seeds(bench):
         )
 
 
-CHECKS = {check.__name__: check for check in (information, regression, tracker, mr, recon, audit, audit_seeds)}
+CHECKS = {check.__name__: check for check in (information, regression, tracker, tof, mr, recon, audit, audit_seeds)}
 
 if __name__ == "__main__":
     bench, names = Bench.from_arguments(__doc__, CHECKS)

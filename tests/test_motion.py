@@ -114,6 +114,16 @@ def test_wrong_clocks_and_too_few_poses(moving):
             petlens.motion(moving / "scan.l", poses, method="rbf")
 
 
+def test_time_of_flight_tightens_the_track(tmp_path):
+    simulation = petlens.simulate(scanner="signa", duration_s=6, prompts_per_s=100e3)
+    scan = petlens.read_scan(simulation.save(tmp_path) / "scan.petsird")
+    timed = petlens.motion(scan, frame_s=1.5, reference_s=(0, 1)).poses
+    scan.scanner = replace(scan.scanner, tof_fwhm_ps=None)
+    plain = petlens.motion(scan, frame_s=1.5, reference_s=(0, 1)).poses
+    assert (timed.standard_errors / plain.standard_errors).mean() < 0.95
+    assert displacement_mm(timed.matrices[2], simulation.poses.mean_over(3, 4.5), POINTS_MM) < 2
+
+
 def test_inverted_poses_are_caught_by_the_tracker(moving):
     truth = true_poses(moving)
     with pytest.raises(petlens.InputError, match="inverted"):

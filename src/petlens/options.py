@@ -193,5 +193,6 @@ def parser() -> Parser:
         for word in [*options.split(), "--threads", "--device"]:
             flag = word.rstrip("!")
             flags = [flag, *ALIASES.get(flag, []), *(["--poses"] if flag == "--traces" else [])]
-            command.add_argument(*flags, **(OPTIONS[flag] | ({"required": True} if word != flag else {})))
+            required: dict[str, Any] = {"required": True} if word != flag else {}
+            command.add_argument(*flags, **OPTIONS[flag], **required)
     return root

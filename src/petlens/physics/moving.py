@@ -10,13 +10,14 @@ from petlens.physics.binning import Bundles
 from petlens.physics.lines import LineGrid
 
 
-def read_moved(lines: LineGrid, tables: Array, bundles: Bundles, matrix: Array) -> Array:
+def read_moved(lines: LineGrid, tables: Array, bundles: Bundles, matrix: Array, odd: bool = False) -> Array:
     """(channels, *lines.shape) to (channels, *bundles.shape). `matrix` takes the bundles into the tables' frame.
 
-    Lines that leave the grid's offsets or heights read 0; beyond its slopes the steepest one holds.
+    Lines that leave the grid's offsets or heights read 0; beyond its slopes the steepest one holds. An `odd`
+    table changes sign when its line is reversed.
     """
     values = np.zeros((len(tables), *bundles.shape), np.float32)
-    _carry(tables, values, _geometry(lines, bundles, matrix), False)
+    _carry(tables, values, _geometry(lines, bundles, matrix, odd), False)
     return values
 
 
@@ -52,13 +53,14 @@ def _carry(tables: Array, values: Array, geometry: tuple[Array, ...], adding: bo
         _carry_here(tables, values, *geometry, adding)
 
 
-def _geometry(lines: LineGrid, bundles: Bundles, matrix: Array) -> tuple[Array, ...]:
+def _geometry(lines: LineGrid, bundles: Bundles, matrix: Array, odd: bool = False) -> tuple[Array, ...]:
     """For each bundle: its four nearest planes with their shares and mirroring, and where its lines cross them."""
     views, slopes, offsets, heights = lines.shape
     matrix = translation(-lines.centre_mm) @ matrix
     angle, slope = np.meshgrid(bundles.angles_rad, bundles.slopes, indexing="ij")
     along = np.stack([np.cos(angle), np.sin(angle), slope], -1) @ matrix[:3, :3].T
-    along /= np.hypot(along[..., :1], along[..., 1:2]) * np.where(along[..., 1:2] < 0, -1, 1)
+    reversed_ = along[..., 1:2] < 0
+    along /= np.hypot(along[..., :1], along[..., 1:2]) * np.where(reversed_, -1, 1)
     cos, sin, rise = np.moveaxis(along, -1, 0)
     to_plane = np.stack([np.stack([-sin, cos, 0 * cos], -1), np.stack([-rise * cos, -rise * sin, 1 + 0 * cos], -1)], -2)
     across = np.stack([-np.sin(angle), np.cos(angle), 0 * angle], -1) @ matrix[:3, :3].T
@@ -72,6 +74,7 @@ def _geometry(lines: LineGrid, bundles: Bundles, matrix: Array) -> tuple[Array, 
     near_view, near_tilt = np.floor(view)[..., None] + view_step, np.floor(tilt)[..., None] + tilt_step
     weights = (1 - np.abs(near_view - view[..., None])) * (1 - np.abs(near_tilt - tilt[..., None]))
     mirrored = (near_view < 0) | (near_view >= views)
+    weights = np.where(odd & (mirrored != reversed_), -weights, weights)
     planes = np.stack([near_view % views, np.where(mirrored, slopes - 1 - near_tilt, near_tilt), mirrored], -1)
     floats = (weights, crossing, bundles.offsets_mm, bundles.heights_mm)
     return planes.astype(np.int64), bundles.starts, *(np.ascontiguousarray(each, np.float32) for each in floats)
@@ -125,7 +128,7 @@ def _carry_here(
                     index = np.uint64(planes[view, slope, corner, 0] * slopes + planes[view, slope, corner, 1])
                     mirrored = planes[view, slope, corner, 2] == 1
                     length = np.uint64(columns if mirrored else size)
-                    for i in range((rows if mirrored else 1) if weight > 0 else 0):
+                    for i in range((rows if mirrored else 1) if weight != 0 else 0):
                         a, b = np.uint64(i * columns), np.uint64((rows - 1 - i) * columns if mirrored else 0)
                         if adding:
                             for j in range(length):

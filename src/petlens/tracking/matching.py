@@ -13,6 +13,7 @@ from petlens.core.poses import LEVERS_MM, brain_points_mm, displacement_mm, spre
 from petlens.physics.moving import add_moved, read_moved
 from petlens.tracking.setting import Setting
 from petlens.tracking.template import Template
+from petlens.tracking.timing import Timing, moments
 
 POINTS_MM = brain_points_mm(np.zeros(3))
 MAX_STEPS, MAX_STEP_MM = 30, 25.0
@@ -68,23 +69,30 @@ def _whiten(basis: Array, efficiency: Array, randoms: Array, gain: float, floor:
 class Anchor:
     """The model, made linear at one pose, and the frames fitted there so far."""
 
-    def __init__(self, setting: Setting, template: Template, pose: Array, trues: float, delayeds: float) -> None:
+    def __init__(
+        self, setting: Setting, template: Template, pose: Array, trues: float, delayeds: float, timed: Array | None
+    ) -> None:
         self.setting, self.template, self.pose = setting, template, pose
         self.to_head = translation(template.lines.centre_mm) @ np.linalg.inv(pose)
         self.basis = read_moved(template.lines, template.tables, setting.binning.bundles, self.to_head).reshape(7, -1)
         self.efficiency = setting.efficiency * (self.basis[0] > 0)
         self.gain = trues / (float(self.basis[0] @ self.efficiency) + 1e-20)
         self.cells = np.array([setting.cells(row * self.efficiency) for row in self.basis])
+        self.timing = (
+            None if timed is None else Timing(setting, timed, pose, self.basis, self.efficiency, self.gain, delayeds)
+        )
         self.root = np.empty_like(self.efficiency)
         floor = 0.02 * trues / (float(self.efficiency.sum()) + 1e-20)
         gram = _whiten(self.basis, self.efficiency, np.float32(delayeds) * setting.randoms, self.gain, floor, self.root)
+        gram += self.timing.gram if self.timing else 0
         scale = 1 / np.sqrt(np.outer(np.diag(gram), np.diag(gram)) + 1e-60)
         self.inverse = np.linalg.inv(gram * scale + 1e-9 * np.eye(7)) * scale
         self.trues, self.sums = np.zeros_like(self.root), np.zeros(7)
 
-    def solve(self, trues: Array) -> Array:
+    def solve(self, trues: Array, found: Array | None) -> Array:
         """The gain, then the gain times each of the six motions."""
-        return self.inverse @ (self.basis @ (trues * self.root))
+        timed = self.timing.scores(trues, found) if self.timing and found is not None else 0
+        return self.inverse @ (self.basis @ (trues * self.root) + timed)
 
     def accept(self, trues: Array, delayeds: float, solution: Array) -> Array:
         """Count a frame as evidence, and return its `Match.cells`."""
@@ -106,10 +114,14 @@ class Anchor:
 
 
 class Matcher:
-    """Fits consecutive frames. A new anchor is set when the head is over `reach_mm` from the last."""
+    """Fits consecutive frames. A new anchor is set when the head is over `reach_mm` from the last.
 
-    def __init__(self, setting: Setting, template: Template, reach_mm: float) -> None:
+    With the `moment_tables` as `timed`, time of flight is used too.
+    """
+
+    def __init__(self, setting: Setting, template: Template, reach_mm: float, timed: Array | None = None) -> None:
         self.setting, self.template, self.reach_mm = setting, template, reach_mm
+        self.timed = timed
         self._evidence = Evidence(setting, template)
         self._anchor: Anchor | None = None
 
@@ -121,10 +133,11 @@ class Matcher:
         total = float(trues.sum())
         if total < max(MIN_TRUES, 5 * np.sqrt(delayeds)):
             return None
+        found = None if self.timed is None else moments(self.setting, blocks)
         before, stride = None, 1.0
         for attempt in range(MAX_STEPS):
             anchor = self._anchor_near(guess, total, delayeds)
-            solution = anchor.solve(trues)
+            solution = anchor.solve(trues, found)
             if solution[0] <= 0:
                 return None
             step, covariance = solution[1:] / solution[0], anchor.inverse[1:, 1:] / (anchor.gain * solution[0])
@@ -145,7 +158,7 @@ class Matcher:
     def _anchor_near(self, pose: Array, trues: float, delayeds: float) -> Anchor:
         if self._anchor is None or displacement_mm(pose, self._anchor.pose, POINTS_MM) > self.reach_mm:
             self.finish()
-            self._anchor = Anchor(self.setting, self.template, pose, trues, delayeds)
+            self._anchor = Anchor(self.setting, self.template, pose, trues, delayeds, self.timed)
         return self._anchor
 
     def finish(self) -> Evidence:

@@ -15,7 +15,7 @@ from petlens.core.poses import LEVERS_MM
 VARIANCES_MM2 = (0.002 * 2.5 ** np.arange(11)) ** 2
 UNKNOWN_MM2 = 1e5
 LEARNING_SWEEPS, AVERAGED_SWEEPS = 120, 120
-SHAPE_PRIOR_STEPS = 3
+SHAPE_PRIOR_STEPS, ROUNDNESS = 3, 0.06
 
 
 @kernel
@@ -115,6 +115,7 @@ def _better_shape(shape: Array, sums: Array) -> Array:
     expected = sums[1] + SHAPE_PRIOR_STEPS * linalg.inv(shape)
     root, inverse_root = _power(expected, 0.5), _power(expected, -0.5)
     shape = inverse_root @ _power(root @ seen @ root, 0.5) @ inverse_root
+    shape = (1 - ROUNDNESS) * shape + ROUNDNESS * np.trace(shape) / 6 * np.eye(6)
     return shape * np.clip(np.trace(shape), 2, 18) / np.trace(shape)
 
 

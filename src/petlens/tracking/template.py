@@ -77,7 +77,8 @@ class Template:
         self._factor *= change
         self.tables = np.empty((7, *self.lines.shape), np.float32)
         self.tables[0] = model * change
-        for channel, image in enumerate(self._motion_images(exposure), 1):
+        self.motion_images = self._derivatives(exposure)
+        for channel, image in enumerate(self.motion_images, 1):
             self.tables[channel] = self.project(image)
 
     def _update(self, counts: Array, exposure: Array, views: slice) -> None:
@@ -95,7 +96,7 @@ class Template:
         head = ndimage.binary_fill_holes(blurred > 0.15 * np.percentile(blurred[self._inside], 95))
         return ndimage.binary_dilation(head, iterations=3) & self._inside
 
-    def _motion_images(self, exposure: Array) -> list[Array]:
+    def _derivatives(self, exposure: Array) -> list[Array]:
         """The image's derivatives, faded out where its edges are those of the grid or the scanner, not the head."""
         few = slice(None, None, SUBSETS)
         seen = self.lines.backproject(exposure[few], few).data

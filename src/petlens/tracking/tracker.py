@@ -18,12 +18,14 @@ from petlens.tracking.setting import Setting
 from petlens.tracking.sinograms import Frames
 from petlens.tracking.smoothing import smooth
 from petlens.tracking.template import Template
+from petlens.tracking.timing import moment_tables
 
 REACHES_MM = np.array([2.0, 1.2, 0.8])  # one pass each
 TEMPLATE_PROMPTS = 1.2e8  # passes that only build the template read no more than this
 PERIOD_FRAMES, MAX_PERIODS = 15, 120
 MAX_MISFIT = 0.3
 UNTRACKED_MM = 2.0
+UNRESOLVED = 0.025  # of a frame's own variance: tremor this far under the noise cannot be told from rest
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +52,7 @@ class Track:
         parameters, covariance = smooth(poses.parameters, poses.covariance, poses.tracked)
         unknown = np.maximum(parameters.var(0), (UNTRACKED_MM / LEVERS_MM) ** 2)
         covariance += np.where(poses.tracked[:, None], self.systematic, unknown)[:, None] * np.eye(6)
+        covariance += UNRESOLVED * poses.covariance * poses.tracked[:, None, None]
         return self.in_scanner(replace(poses, parameters=parameters, covariance=covariance))
 
 
@@ -85,6 +88,7 @@ class _Tracker:
         self.template = _first_template(self.setting, calm)
         self.centre_mm = self.template.lines.centre_mm
         self.matches: dict[int, Match] = {}
+        self.timed: Array | None = None
         self.guesses: dict[int, Array] = {}
 
     def blocks(self, frame: int) -> Array:
@@ -95,7 +99,7 @@ class _Tracker:
         return translation(self.centre_mm + centre_of_counts(self.scan, self.blocks(frame), 5e4) - self.calm_mm)
 
     def match_period(self, period: Array, reach_mm: float) -> tuple[dict[int, Match], Evidence]:
-        matcher, matches, last = Matcher(self.setting, self.template, reach_mm), {}, None
+        matcher, matches, last = Matcher(self.setting, self.template, reach_mm, self.timed), {}, None
         for frame in period.tolist():
             if not self.frames.filled[frame]:
                 continue
@@ -125,6 +129,8 @@ class _Tracker:
     def finish(self, periods: list[Array], reach_mm: float) -> Array:
         """Match every frame, and return the false motion in each."""
         count, self.matches = len(self.frames.counts), {}
+        if self.scan.scanner.tof_fwhm_ps is not None:  # only now, so that the template stays that of the counts
+            self.timed = moment_tables(self.template)
         redistribution = Redistribution(self.template) if len(periods) > 2 else None
 
         def work(period: Array) -> tuple[dict[int, Match], tuple[Array, Array] | None]:
