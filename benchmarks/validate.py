@@ -67,7 +67,8 @@ def tof(bench):
     if not (path := bench.work / "tof/scan.petsird").exists():
         petlens.simulate(scanner="signa", duration_s=60, prompts_per_s=100e3, **options).save(path.parent)
     scan = petlens.read_scan(path)
-    for scan.scanner in (scan.scanner, replace(scan.scanner, tof_fwhm_ps=None)):
+    for timing_ps in (scan.scanner.tof_fwhm_ps, None):
+        scan.scanner = replace(scan.scanner, tof_fwhm_ps=timing_ps)
         measured = track(scan, short_frames(scan, 1.0))
         truth = read_pose_table(bench.trace("40073")).at(measured.measured.middle_s)
         found = measured.in_scanner(measured.measured), measured.smoothed()
@@ -109,6 +110,40 @@ def mr(bench):
             print(f"a clock wrong by {wrong_s} s was NOT caught")
         except petlens.InputError as error:
             print(error)
+
+
+def study(bench):
+    scans, traces = [bench.scan(name) for name in TRACES], [bench.trace(name) for name in TRACES]
+    result = petlens.study("motion", scans=scans, traces=traces, labels=bench.head() / "labels.nii.gz", tr_s=2.86)
+    tests = pd.read_csv(result.save(bench.work / "study") / "wilcoxon.tsv", sep="\t")
+    print(result.summary.round(2).to_string(), tests[tests["against"].isin(["rbf", "safe"])].to_string(), sep="\n")
+
+
+def paper(bench):
+    """The detectability paper's findings, and what it would take to reach its 30% in the vermis."""
+    head, names = bench.head(), bench.shared / "data/atlas/neuromorphometrics_labels.csv"
+    options = {"names": names, "activity": head / "activity.nii.gz", "mumap": head / "mumap.nii.gz", "directions": 112}
+    result = petlens.study("detectability", labels=head / "labels.nii.gz", **options)
+    print(
+        *result.verdicts,
+        result.table[result.table["name"].str.contains("Verm")][
+            ["name", "uptake", "hidden_contrast", "hidden_contrast_taylor"]
+        ],
+    )
+    regions, activity = bench.regions(), read_nifti(options["activity"])
+    colder = activity.holding(activity.data * np.where(np.isin(regions.labels.data, (71, 72, 73)), 0.6, 1).astype("f4"))
+    changes = (
+        {"scanner": "mmr"},
+        {"randoms_fraction": 0.5},
+        {"scatter_fraction": 0.45},
+        {"fwhm_mm": 7},
+        {"activity": colder},
+    )
+    for change in (*changes, {key: value for change in changes[1:] for key, value in change.items()}):
+        table = petlens.detect(
+            regions, **{"scanner": "truepoint", "events": 3e6, **options, "regions": ["71", "72", "73"], **change}
+        ).table
+        print(list(change), table["hidden_contrast"].round(3).tolist())
 
 
 def recon(bench):
@@ -180,7 +215,10 @@ def audit_seeds(bench):
         )
 
 
-CHECKS = {check.__name__: check for check in (information, regression, tracker, tof, mr, recon, audit, audit_seeds)}
+CHECKS = {
+    check.__name__: check
+    for check in (information, regression, tracker, tof, mr, study, paper, recon, audit, audit_seeds)
+}
 
 if __name__ == "__main__":
     bench, names = Bench.from_arguments(__doc__, CHECKS)
