@@ -139,7 +139,7 @@ def paper(bench):
         {"fwhm_mm": 7},
         {"activity": colder},
     )
-    for change in (*changes, {key: value for change in changes[1:] for key, value in change.items()}):
+    for change in (*changes, {key: value for each in changes[1:] for key, value in each.items()}):
         table = petlens.detect(
             regions, **{"scanner": "truepoint", "events": 3e6, **options, "regions": ["71", "72", "73"], **change}
         ).table

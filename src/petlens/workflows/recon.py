@@ -1,12 +1,9 @@
 """A motion-corrected image."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from petlens.core import limits
 from petlens.core.compute import Array, progress
@@ -16,9 +13,6 @@ from petlens.core.scan import Scan
 from petlens.core.volume import Volume
 from petlens.imaging import alignment
 from petlens.imaging.resampling import region_means, smooth
-from petlens.io.nifti import write_nifti
-from petlens.io.output import Stage, Writer, write_json
-from petlens.io.tables import write_table
 from petlens.reconstruction.frames import COARSE_PROMPTS, Converged, converge, ignoring_motion, refine, windows_s
 from petlens.reconstruction.preview import image_grid
 from petlens.workflows.corrections import Corrections
@@ -31,16 +25,11 @@ from petlens.workflows.inputs import (
     NormLike,
     PosesLike,
     ScanLike,
-    Sources,
     command,
 )
-from petlens.workflows.result import Result
+from petlens.workflows.recon_result import UNCALIBRATED, ReconResult
 from petlens.workflows.sidecar import pet_sidecar
 
-if TYPE_CHECKING:
-    from petlens.report.content import Section
-
-UNCALIBRATED = "cps/mL"
 RANGES = {
     "voxel_mm": ("--voxel", 0.5, 8),
     "iterations": ("--iterations", 1, 50),
@@ -48,128 +37,6 @@ RANGES = {
     "smooth_mm": ("--smooth", 0, 50),
     "calibration": ("--calibration", 1e-12, 1e12),
 }
-
-
-@dataclass(eq=False)
-class ReconResult(Result):
-    """An image in the reference position.
-
-    Attributes:
-        image: 3-D, or 4-D with `frames`.
-        windows_s: (frames, 2): the start and stop of each.
-        sidecar: the content of pet.json, with the unit and each frame's counts.
-        mumap: the attenuation map as it was used.
-        regions: the labels as they were used.
-        before: with `compare`, the image without motion correction.
-    """
-
-    command = "recon"
-    title = "Reconstruction"
-    image: Volume
-    windows_s: Array
-    sidecar: dict[str, Any]
-    mumap: Volume | None
-    regions: Regions | None = None
-    before: Volume | None = None
-    remarks: list[str] = field(default_factory=list)
-    facts: dict[str, str] = field(default_factory=dict)
-    settings: dict[str, Any] = field(default_factory=dict)
-    sources: Sources = field(default_factory=dict)
-
-    @property
-    def _frames(self) -> Array:
-        return np.moveaxis(self.image.data.reshape(*self.image.grid.shape, -1), 3, 0)
-
-    @property
-    def mean_image(self) -> Volume:
-        """The mean over all frames, weighted by their length."""
-        weights = np.diff(self.windows_s)[:, 0] * (np.array(self.sidecar["Prompts"]) > 0)
-        return self.image.holding(np.tensordot((weights / weights.sum()).astype(np.float32), self._frames, 1))
-
-    @property
-    def tacs(self) -> pd.DataFrame | None:
-        """Each region's mean in each frame; NaN for a frame with no events, or a region outside the image."""
-        if self.regions is None:
-            return None
-        means = np.array([region_means(self.image.holding(frame), self.regions) for frame in self._frames])
-        means[np.array(self.sidecar["Prompts"]) == 0] = np.nan
-        columns = ["frame_start", "frame_end", *self.regions.distinct_names]
-        return pd.DataFrame(np.column_stack([self.windows_s, means]), columns=columns)
-
-    def _ratios(self, tacs: pd.DataFrame) -> pd.DataFrame:
-        assert self.regions is not None
-        chosen, means = self.regions.choose(self.settings["reference_region"]), tacs.to_numpy()[:, 2:]
-        level = np.average(means[:, chosen], axis=1, weights=self.regions.volumes_ml[chosen])
-        return pd.DataFrame(
-            np.column_stack([self.windows_s, means / np.where(level > 0, level, np.nan)[:, None]]), columns=tacs.columns
-        )
-
-    def _stages(self) -> list[Stage]:
-        stem = "nac_pet" if self.mumap is None else "pet"
-        files: dict[str, Writer] = {
-            f"{stem}.nii.gz": partial(write_nifti, volume=self.image),
-            f"{stem}.json": partial(write_json, content=self.sidecar),
-        }
-        if self.before is not None:
-            files[f"uncorrected_{stem}.nii.gz"] = partial(write_nifti, volume=self.before)
-        if self.regions is not None and (tacs := self.tacs) is not None:
-            files["tacs.tsv"] = partial(write_table, table=tacs)
-            files["aligned_labels.nii.gz"] = partial(write_nifti, volume=self.regions.labels)
-            if self.settings["reference_region"]:
-                files["ratios.tsv"] = partial(write_table, table=self._ratios(tacs))
-        if self.settings["dicom"]:
-            from petlens.io.dicom_writer import write_dicom
-
-            corrections, calibrated = self.sidecar["CorrectedImage"], self.sidecar["Units"] != UNCALIBRATED
-            files["dicom"] = partial(
-                write_dicom, image=self.image, windows_s=self.windows_s, corrections=corrections, becquerels=calibrated
-            )
-        return [Stage("recon", self.sources, self.settings, files, self.facts)]
-
-    def _describe(self) -> list["Section"]:
-        from petlens.report.content import count_text
-        from petlens.report.image import add_curves, image_section
-
-        unit, applied = self.sidecar["Units"], self.sidecar["CorrectedImage"]
-        section = image_section(
-            self.mean_image, self.before, unit, sum(self.sidecar["Prompts"]), self.mumap, self.regions
-        )
-        if len(self.windows_s) > 1 and (tacs := self.tacs) is not None:
-            add_curves(section, tacs, unit)
-        words = {
-            "PMOT": "motion",
-            "ATTN": "attenuation",
-            "SCAT": "scatter",
-            "RAN": "randoms",
-            "DECY": "decay",
-            "DTIM": "dead time",
-        }
-        made = ", ".join(word for code, word in words.items() if code in applied)
-        made = " and ".join(made.rsplit(", ", 1)) or "detector efficiency"
-        section.verdict = (
-            f"The image holds {count_text(sum(self.sidecar['Prompts']))} prompts and is corrected for {made}."
-        )
-        section.verdict += " It is not attenuation-corrected, so it is not quantitative." * (self.mumap is None)
-        section.verdict += f" Its unit, {unit}, is proportional to activity but not calibrated." * (
-            self.mumap is not None and unit == UNCALIBRATED
-        )
-        section.methods = (
-            (
-                f"Images were reconstructed on {self.settings['voxel_mm']:g} mm voxels by "
-                f"{self.sidecar['ReconMethodName']} (Hudson and Larkin 1994; {self.settings['iterations']} "
-                f"iteration{'s' * (self.settings['iterations'] > 1)} of up to 21 subsets, from an image converged on 4 "
-                f"mm voxels) with the projector of Joseph 1982, corrected for {made}."
-            )
-            + " Each event was moved by its own pose, and the sensitivity averaged over the poses (Rahmim et al. 2004)."
-            * ("PMOT" in applied)
-            + " Scatter was a single-scatter simulation (Watson 2000), scaled to the lines that miss the head."
-            * ("SCAT" in applied)
-            + f" Resolution was modelled as a Gaussian of {self.settings['psf_mm']:g} mm."
-            * bool(self.settings["psf_mm"])
-            + f" Images were smoothed by {self.settings['smooth_mm']:g} mm." * bool(self.settings["smooth_mm"])
-        )
-        section.notes, section.facts = self.remarks, self.facts
-        return [section]
 
 
 def window_of(scan: Scan, start_s: float | None, stop_s: float | None, frames: str | None = None) -> Array:

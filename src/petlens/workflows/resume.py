@@ -26,7 +26,7 @@ from petlens.io.mr import sidecar_of
 from petlens.io.output import fingerprint
 from petlens.io.pose_file import PoseFile
 from petlens.workflows.motion import MotionResult
-from petlens.workflows.recon import ReconResult
+from petlens.workflows.recon_result import ReconResult
 
 Staged = TypeVar("Staged", MotionResult, ReconResult)
 

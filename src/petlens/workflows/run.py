@@ -24,7 +24,8 @@ from petlens.io.text import PathLike
 from petlens.workflows.detect import DetectResult
 from petlens.workflows.inputs import ImageLike, Inputs, LabelsLike, NamesLike, NormLike, PosesLike, ScanLike, command
 from petlens.workflows.motion import MotionResult, motion
-from petlens.workflows.recon import ReconResult, check_options, recon
+from petlens.workflows.recon import check_options, recon
+from petlens.workflows.recon_result import ReconResult
 from petlens.workflows.result import Result
 from petlens.workflows.resume import staged
 
