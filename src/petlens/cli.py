@@ -1,6 +1,7 @@
 """The command line: options in, one function called, an exit status out."""
 
 import json
+import logging
 import signal
 import sys
 from collections.abc import Sequence
@@ -89,6 +90,7 @@ def _one_line(text: object) -> str:
 def main(arguments: Sequence[str] | None = None) -> int:
     if arguments is None:
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that unfinished files are cleared away
+        logging.disable()  # libraries' own messages would bury the one line that names the cause
         sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
     try:
         options = vars(parser().parse_args(arguments))

@@ -10,11 +10,11 @@ from petlens.core.errors import InputError
 from petlens.core.poses import brain_points_mm, displacement_mm, move, translation
 from petlens.core.regions import Regions
 from petlens.core.volume import Grid, Volume
-from petlens.imaging.registration import register
+from petlens.imaging.registration import correlation, register
 from petlens.imaging.resampling import coarsen, resample, resample_labels, sample, smooth
 
 MAX_SHIFT_MM, MIN_COVERED = 45.0, 0.9
-MIN_LABELLED_ML, MIN_EXPLAINED = 400.0, 0.6
+MIN_LABELLED_ML, MIN_EXPLAINED = 400.0, 0.45
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,8 +86,10 @@ def _means(pet: Volume, classes: Volume, mask: Array, to_labels: Array) -> tuple
 
 
 def align_labels(pet: Volume, regions: Regions) -> Alignment | None:
-    """Paint each region with the PET's mean in it, register the painting, and repeat. None if the labels are too
-    few."""
+    """Paint each region with the PET's mean in it, register the painting, and repeat.
+
+    None if the labels cover too little of the head for that.
+    """
     if regions.volumes_ml.sum() < MIN_LABELLED_ML:
         return None
     grid = Grid.covering(*regions.labels.bounds_mm(20), 2.0)
@@ -110,7 +112,8 @@ def align_labels(pet: Volume, regions: Regions) -> Alignment | None:
         means[: len(found)] = found
         painting = resample(numbered.holding(means[numbered.data.astype(int)] - means[0]), grid)
         to_labels = register(pet, painting, mask, sigmas_mm, True, to_labels)
-    explained = _means(soft, classes, near, to_labels)[1]
+    # Both are smoothed, so that neither noise nor the scanner's blur counts against the labels.
+    explained = max(correlation(smooth(painting, 11), smooth(pet, 11), near, np.linalg.inv(to_labels)), 0) ** 2
     if explained < MIN_EXPLAINED:
         raise InputError(
             f"the labels do not fit the image: aligned, they explain {explained:.0%} of its variance, and "

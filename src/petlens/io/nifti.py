@@ -6,7 +6,6 @@ from typing import Any
 
 import nibabel as nib
 import numpy as np
-from nibabel.imageglobals import LoggingOutputSuppressor
 
 from petlens.core import limits
 from petlens.core.compute import Array
@@ -21,8 +20,7 @@ def open_image(path: PathLike) -> tuple[Any, Grid]:
     """nibabel's image, with no voxel read yet, and its grid in mm."""
     path = existing_file(path)
     try:
-        with LoggingOutputSuppressor():
-            image = nib.load(path)
+        image = nib.load(path)
         return image, grid_of(image, path)
     except InputError:
         raise

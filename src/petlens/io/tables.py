@@ -30,7 +30,7 @@ def _split(path: Path, line: str, separator: str) -> list[str]:
         row = next(csv.reader([line.strip() if separator == " " else line], delimiter=separator, skipinitialspace=True))
     except csv.Error as error:
         raise InputError(f"{path} is not a table: {error}") from error
-    return [cell.strip() for cell in row]
+    return [" ".join(cell.split()) for cell in row]
 
 
 def _column_name(cell: str) -> str:
