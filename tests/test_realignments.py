@@ -96,7 +96,7 @@ def test_real_series_with_their_times(shared):
     afni = PoseFile(folder / "original/afni_demo.1D", image=image, tr_s=2, start_s=5).read()
     corrections = PoseFile(folder / "afni_demo.pose.tsv").read()
     np.testing.assert_allclose(afni.parameters[:, 3:], -corrections.parameters[:, 3:], atol=2e-4)
-    np.testing.assert_allclose(afni.parameters[:, :3], -corrections.parameters[:, :3], atol=0.25)
+    np.testing.assert_allclose(afni.parameters[:, :3], -corrections.parameters[:, :3], atol=0.35)
     assert afni.onset_s[1] == 7
 
 

@@ -1,5 +1,6 @@
-"""Makes someone's image comparable with the data: its place, its scale, its smoothing and a smooth bias are
-forgiven."""
+"""Makes someone's image comparable with the data:
+its place, its scale, its smoothing and a smooth bias are forgiven.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -61,8 +62,9 @@ def place(image: Volume, own: Volume) -> Placed:
 
 
 def allowances(placed: Placed, own: Volume) -> list[Array]:
-    """Changes that are no fault of the image: any round filter, a smooth factor, a small shift, and the world
-    outside."""
+    """Changes that are no fault of the image:
+    any round filter, a smooth factor, a small shift, and the world outside.
+    """
     image = placed.image.data
     centre_mm = own.centroid_mm().astype(np.float32)
     places = (own.grid.coordinates_mm() - centre_mm[:, None, None, None]) / np.float32(80)

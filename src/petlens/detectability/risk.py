@@ -21,11 +21,16 @@ MAX_CONTRAST = 1e4
 
 @dataclass(frozen=True, eq=False)
 class Test:
-    """Bins with the means `before` under no change, and `before * (1 + change)` under the change."""
+    """Bins with the means `before` under no change, and `before * (1 + change)` under the change.
+
+    With few bins the likelihood ratio takes separate values, and ρ revives after dying away. Bins that are `pooled`
+    stand for very many, so it does not.
+    """
 
     __test__ = False
     before: Array
     change: Array
+    pooled: bool = False
 
     @property
     def information(self) -> float:
@@ -40,7 +45,7 @@ class Test:
     def _line(self) -> tuple[Array, Array]:
         """Points t, and ρ at them, as far as it takes to die away. With few counts it never does."""
         length, values = 8.0, self._rho(np.arange(0, 8.0, STEP))
-        while length < LONGEST and np.abs(values[len(values) // 2 :]).max() > 1e-9:
+        while length < LONGEST and (not self.pooled or np.abs(values[len(values) // 2 :]).max() > 1e-9):
             values = np.concatenate([values, self._rho(np.arange(length, 2 * length, STEP))])
             length *= 2
         return np.arange(len(values)) * STEP, values
@@ -129,7 +134,7 @@ class Spectrum:
         return float(self.counts @ self.share**2)
 
     def test(self, contrast: float, events: float) -> Test:
-        return Test(events * self.counts, contrast * self.share)
+        return Test(events * self.counts, contrast * self.share, pooled=True)
 
     def contrast(self, criterion: Criterion, events: float, sign: int = 1) -> float:
         """The size of the relative increase, or decrease, that just meets a criterion; NaN if none does."""

@@ -24,8 +24,9 @@ class Realigner:
             raise InputError("the MR volumes have too few slices to register")
 
     def pose(self, volume: Volume) -> Array:
-        """Correlation serves label and control volumes; one of another contrast, such as M0, needs mutual
-        information."""
+        """Correlation serves label and control volumes;
+        one of another contrast, such as M0, needs mutual information.
+        """
         matrix = register(self.first, volume, self.mask, (5.0, 2.0), True)
         if correlation(self.first, volume, self.mask, matrix) < SAME_CONTRAST:
             matrix = register(self.first, volume, self.mask, (5.0, 2.0), False)

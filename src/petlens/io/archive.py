@@ -1,5 +1,7 @@
-"""Trees of dataclasses, arrays and plain values in one .npz file. Reading builds only the classes that the caller
-names."""
+"""Trees of dataclasses, arrays and plain values in one .npz file.
+
+Reading builds only the classes that the caller names.
+"""
 
 import dataclasses
 import hashlib

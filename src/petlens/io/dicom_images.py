@@ -1,5 +1,6 @@
-"""Images from DICOM: a slice per file, Siemens mosaics or enhanced multi-frame. Only geometry, time and pixels are
-used."""
+"""Images from DICOM:
+a slice per file, Siemens mosaics or enhanced multi-frame. Only geometry, time and pixels are used.
+"""
 
 import math
 import warnings

@@ -32,8 +32,10 @@ class Image:
 
 
 def read_image(source: PathLike, acquisition: Acquisition | None = None) -> Image:
-    """NIfTI, FreeSurfer, Interfile or DICOM, by its folder or any one of its files. The scan's `acquisition` gives
-    the bed and the orientation."""
+    """NIfTI, FreeSurfer, Interfile or DICOM, by its folder or any one of its files.
+
+    The scan's `acquisition` gives the bed and the orientation.
+    """
     path, acquisition = Path(source), acquisition or Acquisition()
     if path.is_dir() or dicom_images.dicom_files(existing_file(path)):
         groups = dicom_images.group_series(path if path.is_dir() else path.parent)

@@ -11,8 +11,10 @@ from petlens.io.mmr_header import LAYOUT
 
 
 def write_mmr(path: Path, batches: Iterable[tuple[Events, Events]], half_life_s: float) -> None:
-    """Write `path` and `path.hdr` from (prompts, delayeds) that share consecutive blocks of 1 ms. The patient is
-    HFS."""
+    """Write `path` and `path.hdr` from (prompts, delayeds) that share consecutive blocks of 1 ms.
+
+    The patient is HFS.
+    """
     words = duration_ms = 0
     with path.open("wb") as file:
         for prompts, delayeds in batches:

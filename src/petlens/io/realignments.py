@@ -1,5 +1,7 @@
-"""Other programs' realignment files. Each reader returns matrices from the reference position to the moved one, in
-RAS."""
+"""Other programs' realignment files.
+
+Each reader returns matrices from the reference position to the moved one, in RAS.
+"""
 
 import re
 from collections.abc import Callable

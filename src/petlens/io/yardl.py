@@ -23,8 +23,10 @@ def varint(data: Array, place: int) -> tuple[int, int]:
 
 @kernel
 def _skip(data: Array, place: int, depth: int, varints: int, width: int) -> tuple[int, int]:
-    """Pass vectors nested `depth` deep, of items of `varints` integers or `width` bytes. Returns the items and
-    place."""
+    """Pass vectors nested `depth` deep, of items of `varints` integers or `width` bytes.
+
+    Returns the items and place.
+    """
     left, level, items = np.zeros(depth, np.int64), 0, 0
     left[0] = 1
     while level >= 0 and place >= 0:

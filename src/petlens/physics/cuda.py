@@ -78,8 +78,9 @@ def carry_kernel(
     source: Any,
     target: Any,
 ) -> None:
-    """Adding, `source` is the sinograms and `target` the tables; else the reverse. Tables are (channels, planes, u,
-    z)."""
+    """Adding, `source` is the sinograms and `target` the tables;
+    else the reverse. Tables are (channels, planes, u, z).
+    """
     n, one = cuda.grid(1), np.float32(1)
     if n >= offsets_mm.size * len(heights_mm):
         return

@@ -13,13 +13,15 @@ from petlens.physics.joseph import Projector
 from petlens.reconstruction.model import Model
 
 SUBSETS = 21
-SUBSET_PROMPTS = 100_000  # with fewer, voxels that a subset misses would be zeroed for good
+SUBSET_PROMPTS_MM = 200_000  # over the voxel size; with fewer, voxels that a subset misses would be zeroed for good
 BATCH_EVENTS = 1 << 18
 
 
 class Likelihood:
-    """The events of some blocks, on one image grid. Unless `timed` is false, time of flight is used where there is
-    any."""
+    """The events of some blocks, on one image grid.
+
+    Unless `timed` is false, time of flight is used where there is any.
+    """
 
     def __init__(self, model: Model, sensitivity: Volume, psf_mm: float = 0.0, timed: bool = True) -> None:
         self.model, self.psf_mm = model, psf_mm
@@ -50,9 +52,11 @@ class Likelihood:
         return self.blur(projector.cropped(reduce(iadd, each(work, shares(len(blocks))))))
 
 
-def _subsets(prompts: Array, blocks: Array, most: int) -> list[Array]:
+def _subsets(prompts: Array, blocks: Array, most: int, voxel_mm: float) -> list[Array]:
     """Short runs of blocks, dealt out in turn, so that every subset sees every pose."""
-    count = int(np.clip(prompts[blocks].sum(dtype=np.int64) // SUBSET_PROMPTS, 1, min(most, len(blocks))))
+    count = int(
+        np.clip(prompts[blocks].sum(dtype=np.int64) * max(voxel_mm, 2) // SUBSET_PROMPTS_MM, 1, min(most, len(blocks)))
+    )
     turn = np.arange(len(blocks)) // int(np.clip(len(blocks) // (count * 100), 1, 8)) % count
     return [blocks[turn == subset] for subset in range(count)]
 
@@ -74,7 +78,7 @@ def osem(
     inverse = np.where(seen, 1 / np.maximum(likelihood.sensitivity, np.float32(1e-30)), np.float32(0))
     level = likelihood.model.scan.prompts[blocks].sum(dtype=np.int64) / likelihood.sensitivity.sum(dtype=float) / 2
     image = (seen * (level if start is None else np.maximum(start, 0.01 * level))).astype(np.float32)
-    subsets = _subsets(likelihood.model.scan.prompts, blocks, most_subsets)
+    subsets = _subsets(likelihood.model.scan.prompts, blocks, most_subsets, likelihood.projector.grid.voxel_mm[0])
     steps = max(round(updates / len(subsets)), 1) * len(subsets)
     mean = np.zeros_like(image)
     for step in progress(range(steps), steps, label):

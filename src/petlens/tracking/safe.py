@@ -41,7 +41,7 @@ def steady_components(frames: Frames) -> Array:
     along = trends @ patterns[:, kept > 0.2] if (kept > 0.2).any() else trends[:, :0]
     noise = 1.3 * degree * np.median((rows**2).sum(1))
     aside = max(float((trends**2).sum() - (along**2).sum() - noise), 0)
-    scores = scores + courses @ trends @ patterns * max(1 - aside / (0.5 * (along**2).sum() + 1e-9), 0)
+    scores = scores + courses @ trends @ patterns * np.clip(1.5 - aside / ((along**2).sum() + 1e-9), 0, 1)
     return frames.spread(
         (scores * kept)[:, : max(len(power) - 1, 1)] * 100 / np.sqrt(frames.totals[frames.filled].mean())
     )
@@ -50,7 +50,7 @@ def steady_components(frames: Frames) -> Array:
 def safe(known: Samples, poses: Array, wanted: Samples) -> Array:
     every = slice(None, None, -(-len(poses) // MOST_POSES))
     few, targets_mm = known[every], (poses[every] - poses.mean(0)) * LEVERS_MM
-    sizes = list(product(0.3 * 2.0 ** np.arange(-2, 3), 0.3 * 2.0 ** np.arange(-2, 3), (0.04, 0.08, 0.16)))
+    sizes = list(product((0, 0.03, 0.1, 0.3, 1.0), (0.08, 0.25, 0.8, 2.5, 8.0), (0.04, 0.12)))
     costs = []
     for size in sizes:
         factor = linalg.cho_factor(_covariance(few, few, *size[:2]) + size[2] ** 2 * np.eye(len(targets_mm)))

@@ -91,8 +91,9 @@ class DetectResult(Result):
 
     @cached_property
     def _weakest(self) -> tuple[Array, Array]:
-        """Among regions with a subregion and a fair uptake; a speck or a cold region is always the weakest
-        otherwise."""
+        """Among regions with a subregion and a fair uptake;
+        a speck or a cold region is always the weakest otherwise.
+        """
         first = self.analyses[0]
         fair = (first.head.regions.volumes_ml >= first.plan.subregion_ml) & is_active(first.uptakes)
         return first.weakest_changes(self.chosen & fair, WEAKEST_CHANGES)

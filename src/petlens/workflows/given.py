@@ -23,8 +23,10 @@ class Given:
 
 
 def mr_start_s(scan: Scan, series: MrSeries) -> float:
-    """From the two clocks. Without the PET's local time, its GMT stands in, and the check of the signal catches a
-    zone."""
+    """From the two clocks.
+
+    Without the PET's local time, its GMT stands in, and the check of the signal catches a zone.
+    """
     acquisition = scan.acquisition
     pet_s = acquisition.start_gmt_s if acquisition.start_local_s is None else acquisition.start_local_s
     if series.clock_s is None or pet_s is None:

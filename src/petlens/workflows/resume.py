@@ -1,5 +1,7 @@
-"""Finished stages, kept so that an interrupted run can resume. One is reused only if all that went into it is
-unchanged."""
+"""Finished stages, kept so that an interrupted run can resume.
+
+One is reused only if all that went into it is unchanged.
+"""
 
 import os
 import zipfile
@@ -73,8 +75,10 @@ def _content(value: Any, files: dict[str, Path]) -> Any:
 
 
 def staged(folder: Path | None, name: str, work: Callable[..., Staged], **options: Any) -> Staged:
-    """`work(**options)`, or its stored result. Files are stored by checksum, because their names may be the
-    patient's."""
+    """`work(**options)`, or its stored result.
+
+    Files are stored by checksum, because their names may be the patient's.
+    """
     if folder is None:
         return work(**options)
     files: dict[str, Path] = {}
