@@ -9,6 +9,9 @@ from scipy import ndimage
 
 import petlens
 from petlens.core.poses import to_matrices, translation
+from petlens.detectability.counts import CountModel
+from petlens.detectability.fisher import Patterns
+from petlens.detectability.fisher import information as fisher_pass
 from petlens.imaging.resampling import region_means, smooth
 from petlens.io.mr import read_mr
 from petlens.io.nifti import read_nifti, write_nifti
@@ -58,6 +61,24 @@ def tracker(bench, names=(*TRACES, "jerks", "low", "still", "drift", "far", "ear
             "untracked",
             (~poses.tracked).sum(),
         )
+
+
+def bound(bench):
+    """The Cramér–Rao bound on one frame of 300,000 prompts, for a known head, beside the tracker before smoothing."""
+    activity, mumap = (read_nifti(bench.head() / f"{name}.nii.gz") for name in ("activity", "mumap"))
+    taps, (x, y, z) = np.array([1, -9, 45, 0, -45, 9, -1]) / (60 * 1.5), activity.grid.coordinates_mm()
+    gx, gy, gz = (ndimage.correlate1d(activity.data, taps, axis, mode="nearest") for axis in range(3))
+    changes = [gx, gy, gz, y * gz - z * gy, z * gx - x * gz, x * gy - y * gx]
+    patterns = Patterns(
+        activity.grid, [np.argwhere(each) for each in changes], [each[each != 0] for each in changes], np.zeros(6), 6
+    )
+    scan, points_mm = petlens.read_scan(bench.scan("still")), bench.regions().centroids_mm
+    model = CountModel(scan.scanner, activity, mumap, activity.bounds_mm(12), 0.25, 0.2, 56)
+    covariance = np.linalg.inv(3e5 * fisher_pass(model, patterns, np.empty((0, 3)), 1.0).fisher)
+    errors = np.random.default_rng(0).multivariate_normal(np.zeros(6), covariance, 5000)
+    measured = track(scan, short_frames(scan, 1.0))
+    found = bench.score(measured.in_scanner(measured.measured), "still")["mmd"]
+    print(f"MMD per frame: bound {mmd_mm(errors, 0 * errors, points_mm):.3f}, tracker {found:.3f}")
 
 
 def tof(bench):
@@ -217,7 +238,7 @@ def audit_seeds(bench):
 
 CHECKS = {
     check.__name__: check
-    for check in (information, regression, tracker, tof, mr, study, paper, recon, audit, audit_seeds)
+    for check in (information, regression, tracker, bound, tof, mr, study, paper, recon, audit, audit_seeds)
 }
 
 if __name__ == "__main__":

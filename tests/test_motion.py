@@ -5,17 +5,18 @@ import numpy as np
 import pandas as pd
 import pytest
 from makers import words_of
-from scipy import ndimage
+from scipy import ndimage, signal
 
 import petlens
 from petlens.cli import main
-from petlens.core.poses import LEVERS_MM, brain_points_mm, displacement_mm, to_matrices, translation
+from petlens.core.poses import LEVERS_MM, brain_points_mm, displacement_mm, move, to_matrices, translation
 from petlens.imaging.realignment import Realigner
 from petlens.imaging.resampling import coarsen
 from petlens.io.mr import read_mr
 from petlens.io.nifti import read_nifti, write_nifti
 from petlens.io.pose_table import read_pose_table, write_pose_table
 from petlens.tracking.regression import mmd_mm
+from petlens.tracking.sinograms import short_frames
 
 POINTS_MM = brain_points_mm(np.zeros(3))
 
@@ -91,16 +92,23 @@ def test_a_still_head_with_changing_uptake_shows_no_motion(reference, tmp_path):
     assert "does not need" in result.verdicts[0]
 
 
-@pytest.mark.parametrize(("method", "surrogate"), [("linear", "pca"), ("safe", "pca"), ("safe", "moments")])
-def test_regression_beats_the_nearest_pose(moving, method, surrogate):
+@pytest.mark.parametrize("method", ["linear", "safe"])
+def test_regression_beats_the_nearest_pose(moving, method):
     truth = true_poses(moving)
-    found, nearest = (
-        petlens.motion(moving / "scan.l", truth[2::4], method=name, surrogate=surrogate) for name in (method, "nearest")
-    )
+    found, nearest = (petlens.motion(moving / "scan.l", truth[2::4], method=name) for name in (method, "nearest"))
     assert mmd_mm(found.poses.parameters, truth.parameters, POINTS_MM) < mmd_mm(
         nearest.poses.parameters, truth.parameters, POINTS_MM
     )
     assert found.leave_one_out_mm > 0
+
+
+def test_the_earlier_surrogates_follow_the_head(moving):
+    frames, truth = short_frames(petlens.read_scan(moving / "scan.l"), 1.0), true_poses(moving)
+    centre_mm = move(truth.matrices, frames.centre_mm[None])[:, 0]
+    for axis in (0, 2):
+        assert np.corrcoef(frames.moments()[:, axis], centre_mm[:, axis])[0, 1] > 0.97
+    rate = np.log(frames.totals)
+    np.testing.assert_allclose(frames.count_rate()[:, 0], signal.detrend(rate), atol=1e-5)
 
 
 def test_wrong_clocks_and_too_few_poses(moving):
