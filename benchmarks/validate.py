@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 from bench import CASES, HOT_SPOT_MM, TRACES, Bench
+from real_events import real
 from scipy import ndimage
 
 import petlens
@@ -238,7 +239,7 @@ def audit_seeds(bench):
 
 CHECKS = {
     check.__name__: check
-    for check in (information, regression, tracker, bound, tof, mr, study, paper, recon, audit, audit_seeds)
+    for check in (information, regression, tracker, bound, real, tof, mr, study, paper, recon, audit, audit_seeds)
 }
 
 if __name__ == "__main__":

@@ -72,9 +72,21 @@ def ring_pairs_recorded(scanner: Scanner) -> Array:
 
 
 class Binning:
-    """Bins the lines that pass within `reach_mm` of the head's centre, across the axis. `slopes` must be odd."""
+    """Bins the lines that pass within `reach_mm` of the head's centre, across the axis. `slopes` must be odd.
 
-    def __init__(self, scanner: Scanner, centre_mm: Array, reach_mm: float, step_mm: float, views: int, slopes: int):
+    `trim` is the share of the rings at each end that is left out.
+    """
+
+    def __init__(
+        self,
+        scanner: Scanner,
+        centre_mm: Array,
+        reach_mm: float,
+        step_mm: float,
+        views: int,
+        slopes: int,
+        trim: float = 0.0,
+    ) -> None:
         self.scanner = scanner
         cylinder, pairs = scanner.cylinder, ColumnPairs.of(scanner)
         count = 2 * int(np.ceil(reach_mm / step_mm))
@@ -93,7 +105,8 @@ class Binning:
         )
 
         one_mm, other_mm = np.meshgrid(cylinder.rings_mm, cylinder.rings_mm, indexing="ij")
-        recorded = ring_pairs_recorded(scanner)
+        inner = np.abs(np.linspace(-0.5, 0.5, len(cylinder.rings_mm))) <= 0.5 - trim
+        recorded = ring_pairs_recorded(scanner) & np.outer(inner, inner)
         rise_mm, middle_mm = (other_mm - one_mm)[recorded], ((other_mm + one_mm) / 2)[recorded]
         segment = np.round(rise_mm / (2 * scanner.max_axial_mm + 1e-3) * slopes).astype(int)
         height = np.floor((middle_mm - cylinder.rings_mm[0]) / step_mm + 0.25 + OFF_LATTICE).astype(int)

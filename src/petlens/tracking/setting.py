@@ -11,6 +11,8 @@ from petlens.physics.singles import estimate_singles
 VIEWS, BIN_MM, OFFSETS = 42, 4.17, 72
 SLOPE_STEP = 0.085
 TEMPLATE_MM, TEMPLATE_CELLS = 3.2, 86
+# The end rings depart most from their geometric efficiency, and a very short scan cannot learn by how much.
+END_RINGS, FEW_PROMPTS = 0.11, 5e5
 CELL = 6  # bins along each side of a cell in which misfit is judged
 
 
@@ -20,7 +22,10 @@ class Setting:
     def __init__(self, scan: Scan, centre_mm: Array) -> None:
         self.scan = scan
         slopes = min(2 * round(scan.scanner.max_slope / SLOPE_STEP - 0.5) + 1, 15)
-        self.binning = binning = Binning(scan.scanner, centre_mm, BIN_MM * (OFFSETS - 1) / 2, BIN_MM, VIEWS, slopes)
+        trim = END_RINGS * (scan.prompts.sum(dtype=np.int64) < FEW_PROMPTS)
+        self.binning = binning = Binning(
+            scan.scanner, centre_mm, BIN_MM * (OFFSETS - 1) / 2, BIN_MM, VIEWS, slopes, trim
+        )
         singles = estimate_singles(scan, scan.blocks(), 2e7)
         weights = obliquity(binning.bundles.plane_slopes).astype(np.float32)
         self.efficiency = (binning.pair_sums(singles.efficiency) * weights).ravel()
