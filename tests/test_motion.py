@@ -4,19 +4,20 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-from makers import words_of
+from makers import edit, words_of
 from scipy import ndimage, signal
 
 import petlens
 from petlens.cli import main
 from petlens.core.poses import LEVERS_MM, brain_points_mm, displacement_mm, move, to_matrices, translation
 from petlens.imaging.realignment import Realigner
-from petlens.imaging.resampling import coarsen
-from petlens.io.mr import read_mr
+from petlens.imaging.resampling import coarsen, smooth
+from petlens.io.mr import MrSeries, read_mr
 from petlens.io.nifti import read_nifti, write_nifti
 from petlens.io.pose_table import read_pose_table, write_pose_table
 from petlens.tracking.regression import mmd_mm
 from petlens.tracking.sinograms import short_frames
+from petlens.workflows.given import realign
 
 POINTS_MM = brain_points_mm(np.zeros(3))
 
@@ -157,6 +158,17 @@ def test_registration_of_real_asl_volumes_even_of_another_contrast(shared):
     for data in (label.data, np.where(label.data < peak / 2, 4 * label.data, 3 * peak - 2 * label.data).clip(0)):
         found = Realigner(first).pose(first.holding(moved(label.holding(data), pose)))
         assert displacement_mm(found, pose, brain_points_mm(centre_mm)) < (0.4 if data is label.data else 0.8)
+
+
+def test_mr_poses_allow_for_the_bed_and_the_gantry(sample, ball_head):
+    edit(sample, "start horizontal bed position (mm):=0", "start horizontal bed position (mm):=-80")
+    edit(sample, "x=0.000000mm", "x=6.0mm")
+    pose, to_mr = to_matrices([1, 0, -2, 0.1, 0, 0.08]), translation(np.array([6.0, 0, -80]))
+    head = smooth(coarsen(ball_head[1], 2.0, 12), 4)
+    volumes = [each.moved(to_mr) for each in (head, head.holding(moved(head, pose)))]
+    given = realign(petlens.read_scan(sample), MrSeries(volumes, np.arange(2.0), np.ones(2), 18 * 3600 + 30, []), None)
+    np.testing.assert_allclose(given.poses.matrices[1], pose, atol=0.1)
+    assert given.start_s == pytest.approx(-5.75, abs=0.01)
 
 
 def test_the_study_scores_every_method(moving, tmp_path):

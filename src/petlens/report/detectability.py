@@ -47,15 +47,17 @@ def _verdict(table: pd.DataFrame, plan: Plan) -> str:
     if judged.empty:
         return f"No active region holds {plan.subregion_ml:g} ml; regions.tsv gives the limits for whole regions."
     worst = judged.loc[judged["hidden_contrast"].idxmax()]
+    typical = "a typical region" if len(judged) > 1 else worst["name"]
     verdict = (
         f"With {count_text(plan.events)} prompts, an increase of {judged['hidden_contrast'].median():.1%} in "
-        f"{plan.subregion_ml:g} ml of a typical region could go unseen by any reader or reconstruction, and one of "
-        f"{worst['hidden_contrast']:.1%} in {worst['name']}. To find "
-        f"{'an increase' if plan.contrast > 0 else 'a decrease'} of {100 * abs(plan.contrast):.3g}% with "
-        f"{plan.power:.0%} power in a typical region takes {count_text(judged['events_needed'].median())} prompts."
+        f"{plan.subregion_ml:g} ml of {typical} could go unseen by any reader or reconstruction"
+        + f", and one of {worst['hidden_contrast']:.1%} in {worst['name']}"
+        * (len(judged) > 1)
+        + f". To find {'an increase' if plan.contrast > 0 else 'a decrease'} of {100 * abs(plan.contrast):.3g}% with "
+        f"{plan.power:.0%} power in {typical} takes {count_text(judged['events_needed'].median())} prompts."
     )
     if "dose_kept" in table:
-        verdict += f" Without motion correction, a typical region keeps {judged['dose_kept'].median():.0%} of the dose."
+        verdict += f" Without motion correction, {typical} keeps {judged['dose_kept'].median():.0%} of the dose."
     return verdict
 
 
