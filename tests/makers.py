@@ -55,14 +55,10 @@ def write_slices(folder, volumes, times=("120000",), **fields):
     series, number = generate_uid(), 0
     for volume, time in zip(volumes, times):
         for level in range(volume.data.shape[2]):
-            corner = volume.grid.to_mm(np.array([[volume.data.shape[0] - 1, volume.data.shape[1] - 1, level]]))[0] * (
-                -1,
-                -1,
-                1,
-            )
+            last = np.array(volume.data.shape) - 1
+            corner = volume.grid.to_mm(np.array([[*last[:2], level]]))[0] * (-1, -1, 1)
             pixels, number = np.round(volume.data[::-1, ::-1, level].T).clip(0).astype("<u2"), number + 1
             content = dicom_bytes(
-                Modality="MR",
                 SeriesInstanceUID=series,
                 InstanceNumber=number,
                 AcquisitionTime=time,
@@ -78,7 +74,7 @@ def write_slices(folder, volumes, times=("120000",), **fields):
                 HighBit=15,
                 PixelRepresentation=0,
                 PixelData=pixels.tobytes(),
-                **fields,
+                **{"Modality": "MR", **fields},
             )
             (folder / f"{number * 7919 % 100003}.IMA").write_bytes(content)
     return folder

@@ -60,6 +60,18 @@ def test_attenuation_units_are_converted_only_where_the_file_says(tmp_path, ball
     np.testing.assert_allclose(as_attenuation(read_image(tmp_path / "mu.nii.gz")).data, mumap.data, rtol=0.01)
 
 
+@pytest.mark.parametrize(("tube_kv", "bone_per_cm"), [(80, 0.1354), (120, 0.1491), (140, 0.1536), (60, None)])
+def test_a_ct_is_converted_for_its_tube_voltage(tmp_path, ball_head, tube_kv, bone_per_cm):
+    """The figures are Carney's a · (HU + 1000) + b at 1,000 HU."""
+    stored = ball_head[2].holding(1000.0 * (ball_head[2].data > 0) + 1000 * (ball_head[0].data == 1))
+    image = read_image(write_slices(tmp_path / "ct", [stored], Modality="CT", RescaleIntercept=-1000, KVP=tube_kv))
+    if bone_per_cm is None:
+        with pytest.raises(InputError, match="KVP"):
+            as_attenuation(image)
+    else:
+        np.testing.assert_allclose(np.unique(as_attenuation(image).data), [0, 0.096, bone_per_cm], atol=6e-4)
+
+
 def test_attenuation_is_the_same_on_any_grid(ball_head):
     mumap = ball_head[2]
     odd = Grid.centred((71, 71, 71), 1.3, np.array([0.4, 0.0, 0.7]))

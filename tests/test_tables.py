@@ -9,7 +9,7 @@ from petlens.io.pose_table import COLUMNS, read_pose_table
 from petlens.io.region_tables import read_names, read_uptake
 from petlens.io.scanner_file import built_in, read_scanner
 from petlens.io.tables import write_table
-from petlens.reconstruction.frames import windows_s
+from petlens.workflows.windows import parse_frames
 
 STYLES = st.fixed_dictionaries(
     {
@@ -125,7 +125,7 @@ def test_a_scanner_file_names_its_mistakes(tmp_path):
 
 
 def test_frames():
-    assert windows_s("2 X 10, 5;40:70", 3, 60).tolist() == [[3, 13], [13, 23], [23, 28], [40, 60]]
+    assert parse_frames("2 X 10, 5;40:70", 3, 60).tolist() == [[3, 13], [13, 23], [23, 28], [40, 60]]
     for spec in ("", "0:20,10:30", "999999x1", "10,100,5", "ten"):
         with pytest.raises(InputError, match="--frames"):
-            windows_s(spec, 0, 60)
+            parse_frames(spec, 0, 60)

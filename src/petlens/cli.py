@@ -39,47 +39,63 @@ def _print_info(found: Any, as_json: bool) -> None:
             print(f"{key.removesuffix('s') if key == 'notes' else key}: {'n/a' if line is None else line}")
 
 
-def _perform(command: str, options: dict[str, Any]) -> int:
-    from petlens.core import compute
-    from petlens.io.output import check_folder
+def _gather_scanners(command: str, options: dict[str, Any]) -> None:
+    """Names may be joined by commas; a file's name may hold one."""
+    names: list[str] = []
+    for given in options["scanner"]:
+        names += [given] if given.lower().endswith(".toml") else given.split(",")
+    if command == "simulate" and len(names) > 1:
+        raise InputError("simulate takes one --scanner")
+    options["scanner"] = names[0] if command == "simulate" else names
 
+
+def _prepare(command: str, options: dict[str, Any]) -> None:
+    """Turn the options into the arguments of the command's function."""
     if "threads" in options:
-        compute.set_threads(options.pop("threads"))
-    compute.set_device(options.pop("device", "cpu"))
+        petlens.set_threads(options.pop("threads"))
+    petlens.set_device(options.pop("device", "cpu"))
     if command != "study":
         _gather_pose_file(options)
     if "axes" in options:
         options["scan"] = petlens.read_scan(options["scan"], options.pop("axes"))
     if "scanner" in options:
-        options["scanner"] = [
-            name
-            for given in options["scanner"]
-            for name in ([given] if given.lower().endswith(".toml") else given.split(","))
-        ]
-        if command == "simulate":
-            if len(options["scanner"]) > 1:
-                raise InputError("simulate takes one --scanner")
-            options["scanner"] = options["scanner"][0]
+        _gather_scanners(command, options)
+
+
+def _print_result(result: Any, written: Path) -> None:
+    for line in [*result.verdicts, *(f"Note: {note}" for note in result.notes), f"Wrote {written}"]:
+        print(_one_line(line))
+
+
+def _process_cohort(options: dict[str, Any]) -> None:
+    result, output = petlens.bids(**options), Path(options["out_dir"])
+    _print_result(result, output / "report.html" if options["level"] == "group" else output)
+    if result.failed:
+        causes = "; ".join(f"{name}: {cause}" for name, cause in result.failed.items())
+        raise InputError(f"{len(result.failed)} of the scans failed: {causes}")
+
+
+def _perform(command: str, options: dict[str, Any]) -> None:
+    from petlens.io.output import check_folder
+
+    _prepare(command, options)
     if command == "info":
         as_json = options.pop("json", False)
         _print_info(petlens.info(**options), as_json)
-        return 0
+        return
     output = Path(options["out_dir"] if command == "bids" else options.pop("output", DEMO_FOLDER))
     check_folder(output)
-    result = getattr(petlens, command)(**options, **({"resume": output / ".stages"} if command == "run" else {}))
-    if command != "bids":
-        result.save(output)
-    for line in [*getattr(result, "verdicts", []), *(f"Note: {note}" for note in getattr(result, "notes", []))]:
-        print(_one_line(line))
-    written = (
-        result.scan_name if command == "simulate" else "" if options.get("level") == "participant" else "report.html"
-    )
-    print(_one_line(f"Wrote {output / written}"))
-    if failed := getattr(result, "failed", None):
-        raise InputError(
-            f"{len(failed)} of the scans failed: " + "; ".join(f"{name}: {cause}" for name, cause in failed.items())
-        )
-    return 0
+    if command == "bids":
+        _process_cohort(options)
+        return
+    if command == "run":
+        options["resume"] = output / ".stages"
+    result = getattr(petlens, command)(**options)
+    result.save(output)
+    if command == "simulate":
+        print(_one_line(f"Wrote {output / result.scan_name}"))
+    else:
+        _print_result(result, output / "report.html")
 
 
 def _one_line(text: object) -> str:
@@ -94,16 +110,17 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
     try:
         options = vars(parser().parse_args(arguments))
+        command = options.pop("command")
         if options.pop("version", False):
             print(f"petlens {petlens.__version__}")
-            return 0
-        if (command := options.pop("command")) is None:
+        elif command is None:
             parser().print_help()
-            return 0
-        return _perform(command, options)
+        else:
+            _perform(command, options)
     except (InputError, OSError) as error:
         print(f"petlens: {_one_line(error)}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         print("petlens: interrupted", file=sys.stderr)
         return 130
+    return 0

@@ -1,10 +1,7 @@
-"""Makes someone's image comparable with the data:
-its place, its scale, its smoothing and a smooth bias are forgiven.
-"""
+"""Makes an image comparable with the data, by forgiving its place, scale, smoothing and smooth bias."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import combinations_with_replacement
 
 import numpy as np
 from scipy import ndimage
@@ -14,7 +11,8 @@ from petlens.core.compute import Array
 from petlens.core.errors import InputError
 from petlens.core.poses import brain_points_mm, displacement_mm, translation
 from petlens.core.volume import Volume
-from petlens.imaging.alignment import bright
+from petlens.imaging.changes import HEAD_RADIUS_MM, polynomials, rigid_motions
+from petlens.imaging.levels import bright
 from petlens.imaging.registration import correlation, register
 from petlens.imaging.resampling import resample, smooth
 
@@ -62,20 +60,16 @@ def place(image: Volume, own: Volume) -> Placed:
 
 
 def allowances(placed: Placed, own: Volume) -> list[Array]:
-    """Changes that are no fault of the image:
-    any round filter, a smooth factor, a small shift, and the world outside.
-    """
+    """Changes that are no fault of the image: any round filter, a smooth factor, a shift, and the world outside."""
     image = placed.image.data
     centre_mm = own.centroid_mm().astype(np.float32)
-    places = (own.grid.coordinates_mm() - centre_mm[:, None, None, None]) / np.float32(80)
-    powers = [np.prod(axes, axis=0) for degree in (1, 2, 3) for axes in combinations_with_replacement(places, degree)]
+    places = (own.grid.coordinates_mm() - centre_mm[:, None, None, None]) / HEAD_RADIUS_MM
     details = [image - smooth(placed.image, fwhm_mm).data for fwhm_mm in BLURS_MM]
-    gx, gy, gz = np.gradient(smooth(placed.image, 4).data)
-    x, y, z = places
-    motions = [gx, gy, gz, y * gz - z * gy, z * gx - x * gz, x * gy - y * gx]
+    motions = rigid_motions(np.gradient(smooth(placed.image, 4).data), places)
     radius2 = (places**2).sum(0)
     outside = smooth(own, 8).data * ~ndimage.binary_dilation(placed.covered, iterations=3)
-    return [image, *details, details[2] * radius2, *(image * power for power in powers), *motions, outside]
+    biases = [image * factor for factor in polynomials(places)]
+    return [image, *details, details[2] * radius2, *biases, *motions, outside]
 
 
 def forgive(

@@ -68,9 +68,8 @@ class Audit:
         self.searched = self.placed.covered & ndimage.binary_erosion(seen, iterations=4)
         if not self.searched.any():
             raise InputError("the image covers none of the activity in the scan")
-        self.inflation = float(
-            np.clip(1.4826 * np.median(np.abs(self._z(self.gradient)[self.searched])), 1, MOST_INFLATION)
-        )
+        spread = 1.4826 * np.median(np.abs(self._z(self.gradient)[self.searched]))
+        self.inflation = float(np.clip(spread, 1, MOST_INFLATION))
         self._deviation *= self.inflation
 
     @property
@@ -107,11 +106,6 @@ class Audit:
         table = pd.DataFrame(rows, columns=["x", "y", "z", "z_score", "contrast"], dtype=float)
         return table.sort_values("z_score", key=np.abs, ascending=False, ignore_index=True)
 
-    def spot_at(self, point_mm: Array, volume_ml: float) -> Volume:
-        """A ball at a place in the image as it was given."""
-        shares = ball(volume_ml, 1.0)
-        return Volume(shares, Grid.centred(shares.shape, 1.0, point_mm).affine)
-
     def judge(self, spot: Volume, contrast: float) -> SpotVerdict:
         """Supported means that the data agree, and would not if the image were wrong there by `contrast`, or by as
         much as the spot stands out from everything near it."""
@@ -138,8 +132,7 @@ class Audit:
     def _shown(self, shares: Array, level: float) -> float:
         """How far a spot lies outside the range of like-sized spots around it, relative to its own level."""
         volume_ml = float(shares.sum()) * self.grid.voxel_ml
-        away_mm = ndimage.distance_transform_edt(shares < shares.max() / 2, sampling=VOXEL_MM) - ball_radius_mm(
-            volume_ml
-        )
+        away_mm = ndimage.distance_transform_edt(shares < shares.max() / 2, sampling=VOXEL_MM)
+        away_mm -= ball_radius_mm(volume_ml)
         around = ball_means(self.fitted, volume_ml).data[(away_mm > 0) & (away_mm < 15)]
         return float((level - np.clip(level, *np.percentile(around, [2, 98]))) / max(abs(level), 1e-30))

@@ -9,9 +9,7 @@ from petlens.core.compute import Array
 
 @dataclass(frozen=True, eq=False)
 class Modules:
-    """A factor for each pair:
-    values[groups[m₁, m₂], e₁, e₂], with m₁ ≥ m₂. `module` and `element` are (column, ring).
-    """
+    """A pair's factor is values[groups[m₁, m₂], e₁, e₂], with m₁ ≥ m₂. `module` and `element` are (column, ring)."""
 
     module: Array
     element: Array

@@ -76,11 +76,11 @@ class Regions:
     def moved(self, matrix: Array) -> "Regions":
         return Regions(self.labels.moved(matrix), self.known_names)
 
-    def choose(self, wanted: Sequence[str]) -> Array:
+    def choose(self, wanted: str | Sequence[str]) -> Array:
         """A mask of the regions named: by index, name or a pattern such as `*hippocampus*`, in any letter case."""
         names = [_plain(name) for name in self.names]
         chosen = np.zeros(len(self), bool)
-        for text in wanted:
+        for text in [wanted] if isinstance(wanted, str) else wanted:
             pattern = _plain(str(text))
             found = [
                 pattern in (name, str(index)) or fnmatchcase(name, pattern) for index, name in zip(self.indices, names)

@@ -11,9 +11,11 @@ from petlens.core import limits
 from petlens.core.compute import Array
 from petlens.core.efficiency import Efficiency
 from petlens.core.errors import InputError
+from petlens.core.poses import translation
 from petlens.core.scanner import Scanner
 
 BATCH_EVENTS = 1 << 19
+DAY_S = 86400
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,15 @@ class Acquisition:
     gantry_offset_mm: tuple[float, float, float] = (0.0, 0.0, 0.0)  # an MR point plus this is its PET position
     bed_mm: float = 0.0  # a DICOM position along the body, less this, is the position about the isocentre
     orientation: str | None = None
+
+    @property
+    def clock_s(self) -> float | None:
+        """The time of day at the start: local if that is known, and else GMT."""
+        return self.start_gmt_s if self.start_local_s is None else self.start_local_s
+
+    def from_dicom(self, mr: bool) -> Array:
+        """The matrix that takes the RAS coordinates of an image from this scanner to those about the isocentre."""
+        return translation(np.array(self.gantry_offset_mm if mr else (0, 0, 0)) - (0, 0, self.bed_mm))
 
 
 @dataclass(eq=False)
@@ -90,6 +101,11 @@ class Scan(ABC):
     def sample(self, blocks: Array, prompts: float) -> Array:
         """Blocks spread evenly through `blocks` that hold about `prompts` prompts, or all if there are fewer."""
         return blocks[:: max(int(self.prompts[blocks].sum(dtype=np.int64) / prompts), 1)]
+
+    def quantile_times_s(self, blocks: Array, weights: Array, count: int = 2000) -> Array:
+        """Times that each stand for an equal share of the blocks' weights, such as their prompts or counting time."""
+        running = np.cumsum(weights, dtype=float)
+        return self.times_s(blocks[np.searchsorted(running, (np.arange(count) + 0.5) / count * running[-1])])
 
     @cached_property
     def live_s(self) -> Array:

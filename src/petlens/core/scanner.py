@@ -10,12 +10,8 @@ from petlens.core.errors import InputError
 
 FWHM_PER_SIGMA = 2.354820045
 TOF_MM_PER_PS = 0.149896229  # half the speed of light
-ORIENTATIONS = {
-    "HFS": (1, 1, 1),
-    "HFP": (-1, -1, 1),
-    "FFS": (-1, 1, -1),
-    "FFP": (1, -1, -1),
-}  # signs of RAS against HFS
+# The signs of the RAS axes, against those of a patient lying head first and supine.
+ORIENTATIONS = {"HFS": (1, 1, 1), "HFP": (-1, -1, 1), "FFS": (-1, 1, -1), "FFP": (1, -1, -1)}
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,6 +8,8 @@ from petlens.core.compute import Array
 from petlens.core.poses import move
 
 WATER_PER_CM = 0.096
+LPS_SIGNS = np.array([-1, -1, 1])  # of DICOM's axes against RAS
+LPS = np.diag([*LPS_SIGNS, 1.0])
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,15 +9,15 @@ from scipy import linalg, ndimage
 
 from petlens.core.compute import Array, each, progress
 from petlens.core.errors import InputError, check_range
+from petlens.core.head import Head
 from petlens.core.scanner import Scanner
 from petlens.core.volume import Grid, Volume
 from petlens.detectability.counts import CountModel
 from petlens.detectability.fisher import Information, Patterns, information
-from petlens.detectability.head import Head
 from petlens.detectability.risk import Criterion, Spectrum, at_power, at_risk
 from petlens.detectability.subregions import subregion
 from petlens.imaging.balls import ball_means, ball_radius_mm
-from petlens.imaging.resampling import resample
+from petlens.imaging.resampling import resample, sample
 
 MAP_VOXEL_MM = 4.0
 
@@ -85,7 +85,7 @@ class Analysis:
         parts = each(lambda voxels: subregion(grid, voxels, plan.subregion_ml), regions.voxels)
         self.parents = np.array([region for region, part in enumerate(parts) if part is not None], int)
         voxels = regions.voxels + [regions.voxels[region][parts[region]] for region in self.parents]
-        values = head.activity_by_region + [head.activity_by_region[region][parts[region]] for region in self.parents]
+        values = each(lambda own: sample(head.activity, grid.to_mm(own)), voxels)
         uptakes = np.array([each.mean(dtype=float) for each in values])
         self._unit = float(head.activity.data.max())  # keeps float32 sums in range, whatever the activity's unit
         shapes = [each / mean if mean > 0 else np.ones(len(each)) for each, mean in zip(values, uptakes)]
@@ -194,10 +194,9 @@ class Analysis:
         return labels.holding(data)
 
     def weakest_changes(self, wanted: Array, count: int) -> tuple[Array, Array]:
-        """The least distinguishable changes among the `wanted` regions: their information, and (regions, count) of
-        δu/u.
+        """The least distinguishable changes among the `wanted` regions: the lowest generalised eigenvectors.
 
-        They are the lowest generalised eigenvectors, of unit norm Σ (δu/u)².
+        Returns their information, and (regions, count) of δu/u, of unit norm Σ (δu/u)².
         """
         used = np.flatnonzero(wanted & (self.uptakes > 0))
         if len(used) == 0:

@@ -138,10 +138,8 @@ class CountModel:
 
     def _totals(self) -> tuple[float, float]:
         """The measure of all detector pairs, and the unscaled scatter, over the whole field of view."""
-        reach_mm, (low_mm, high_mm) = (
-            min(self.scanner.fov_radius_mm, 0.95 * self._acceptance.radius_mm),
-            self.scanner.cylinder.axial_range_mm,
-        )
+        reach_mm = min(self.scanner.fov_radius_mm, 0.95 * self._acceptance.radius_mm)
+        low_mm, high_mm = self.scanner.cylinder.axial_range_mm
         offsets_mm = centred(int(reach_mm), 2 * reach_mm / int(reach_mm))
         heights_mm = np.arange(low_mm + 0.5, high_mm, 1.0)
         across = self._acceptance.across(0.0, np.pi, offsets_mm)[:, None] * (offsets_mm[1] - offsets_mm[0]) * np.pi

@@ -1,16 +1,12 @@
-"""A head to plan a scan for: regions, activity and attenuation, checked against each other and the scanner."""
+"""The parts of a head that a plan needs and a user may lack, and the check that the parts given belong together."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from scipy import ndimage
 
-from petlens.core.compute import Array
 from petlens.core.errors import InputError
 from petlens.core.regions import Regions
-from petlens.core.scanner import Scanner
 from petlens.core.volume import WATER_PER_CM, Grid, Volume
 from petlens.imaging.resampling import resample, sample
 
@@ -28,45 +24,22 @@ FDG = {
 }
 
 
-@dataclass(frozen=True, eq=False)
-class Head:
-    regions: Regions
-    activity: Volume
-    mumap: Volume
-
-    def moved(self, matrix: Array) -> "Head":
-        return Head(self.regions.moved(matrix), self.activity.moved(matrix), self.mumap.moved(matrix))
-
-    @cached_property
-    def activity_by_region(self) -> list[Array]:
-        """The activity at each voxel of each region."""
-        grid = self.regions.labels.grid
-        return [sample(self.activity, grid.to_mm(voxels)) for voxels in self.regions.voxels]
-
-    def check_overlap(self) -> None:
-        values = np.concatenate(self.activity_by_region)
-        present = (values > 0.01 * self.activity.data[self.activity.data > 0].mean()).mean()
-        if present < 0.5:
-            raise InputError(
-                f"the labels do not overlap the activity: only {present:.0%} of their volume holds any. "
-                "Both must be in one space"
-            )
-        grid = self.regions.labels.grid
-        inside = (sample(self.mumap, grid.to_mm(np.concatenate(self.regions.voxels)[::7])) > 0).mean()
-        if self.mumap.data.any() and inside < 0.8:
-            raise InputError(f"the attenuation map covers only {inside:.0%} of the labels. Both must be in one space")
-
-    def in_view(self, scanner: Scanner) -> Array:
-        """For each region, whether most of it lies in the field of view."""
-        low_mm, high_mm = scanner.cylinder.axial_range_mm
-        places = (self.regions.labels.grid.to_mm(voxels).T for voxels in self.regions.voxels)
-        inside = [(np.hypot(x, y) < scanner.fov_radius_mm) & (low_mm < z) & (z < high_mm) for x, y, z in places]
-        return np.array([each.mean() > 0.5 for each in inside])
+def check_overlap(regions: Regions, activity: Volume, mumap: Volume | None) -> None:
+    points_mm = regions.labels.grid.to_mm(np.concatenate(regions.voxels))
+    points_mm = points_mm[:: len(points_mm) // 100_000 + 1]
+    present = (sample(activity, points_mm) > 0.01 * activity.data[activity.data > 0].mean()).mean()
+    if present < 0.5:
+        raise InputError(
+            f"the labels do not overlap the activity: only {present:.0%} of their volume holds any. "
+            "Both must be in one space"
+        )
+    if mumap is not None and (inside := (sample(mumap, points_mm) > 0).mean()) < 0.8:
+        raise InputError(f"the attenuation map covers only {inside:.0%} of the labels. Both must be in one space")
 
 
 def painted_activity(regions: Regions, uptake: Mapping[int, float]) -> Volume:
     if missing := [str(index) for index in regions.indices if int(index) not in uptake]:
-        listed = ", ".join(missing[:8]) + ", …" * (len(missing) > 8)
+        listed = ", ".join(missing if len(missing) <= 8 else [*missing[:8], "…"])
         raise InputError(f"no uptake is given for {len(missing)} of the labels ({listed}); give 0 where there is none")
     values = np.array([uptake[int(index)] for index in regions.indices], float)
     if not values.max() > 0 or values.min() < -0.05 * values.max():

@@ -10,11 +10,12 @@ from petlens.core.errors import InputError
 from petlens.core.poses import brain_points_mm, displacement_mm, move, translation
 from petlens.core.regions import Regions
 from petlens.core.volume import Grid, Volume
+from petlens.imaging.levels import bright
 from petlens.imaging.registration import correlation, register
 from petlens.imaging.resampling import coarsen, resample, resample_labels, sample, smooth
 
 MAX_SHIFT_MM, MIN_COVERED = 45.0, 0.9
-MIN_LABELLED_ML, MIN_EXPLAINED = 400.0, 0.45
+MIN_EXPLAINED = 0.45
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,12 +25,6 @@ class Alignment:
     matrix: Array
     shift_mm: float
     fit: float
-
-
-def bright(pet: Volume, share: float) -> Array:
-    """The voxels above a share of the level that half of the activity exceeds."""
-    ranked = np.sort(pet.data, axis=None)
-    return pet.data > share * ranked[np.searchsorted(np.cumsum(ranked), 0.5 * ranked.sum())]
 
 
 def _alignment(to_image: Array, pet: Volume, fit: float) -> Alignment:
@@ -85,13 +80,8 @@ def _means(pet: Volume, classes: Volume, mask: Array, to_labels: Array) -> tuple
     return means.astype(np.float32), float(1 - (values - means[kinds]).var() / (values.var() + 1e-300))
 
 
-def align_labels(pet: Volume, regions: Regions) -> Alignment | None:
-    """Paint each region with the PET's mean in it, register the painting, and repeat.
-
-    None if the labels cover too little of the head for that.
-    """
-    if regions.volumes_ml.sum() < MIN_LABELLED_ML:
-        return None
+def align_labels(pet: Volume, regions: Regions) -> Alignment:
+    """Paint each region with the PET's mean in it, register the painting, and repeat."""
     grid = Grid.covering(*regions.labels.bounds_mm(20), 2.0)
     numbered = regions.paint(np.arange(len(regions)) + 1)
     classes = resample_labels(numbered, grid)

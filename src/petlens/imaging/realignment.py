@@ -24,9 +24,7 @@ class Realigner:
             raise InputError("the MR volumes have too few slices to register")
 
     def pose(self, volume: Volume) -> Array:
-        """Correlation serves label and control volumes;
-        one of another contrast, such as M0, needs mutual information.
-        """
+        """By correlation, or by mutual information for a volume of another contrast, such as M0."""
         matrix = register(self.first, volume, self.mask, (5.0, 2.0), True)
         if correlation(self.first, volume, self.mask, matrix) < SAME_CONTRAST:
             matrix = register(self.first, volume, self.mask, (5.0, 2.0), False)

@@ -1,7 +1,4 @@
-"""Trees of dataclasses, arrays and plain values in one .npz file.
-
-Reading builds only the classes that the caller names.
-"""
+"""Trees of dataclasses, arrays and plain values in one .npz file. Reading builds only the classes named."""
 
 import dataclasses
 import hashlib

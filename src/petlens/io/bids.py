@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import product
 from pathlib import Path
 
 from petlens.core.errors import InputError
@@ -32,11 +33,9 @@ def _entities(path: Path) -> dict[str, str]:
 
 def _chosen(label: str, prefix: str, wanted: Sequence[str]) -> bool:
     plain = [str(each).removeprefix(prefix) for each in wanted]
-    return (
-        not wanted
-        or label.removeprefix(prefix) in plain
-        or (prefix == "run-" and label.lstrip("0") in [each.lstrip("0") for each in plain])
-    )
+    if prefix == "run-":
+        label, plain = label.lstrip("0"), [each.lstrip("0") for each in plain]
+    return not wanted or label.removeprefix(prefix) in plain
 
 
 def _for_scan(candidates: list[Path], entities: dict[str, str], kind: str) -> Path | None:
@@ -50,22 +49,15 @@ def _for_scan(candidates: list[Path], entities: dict[str, str], kind: str) -> Pa
 
 def _labels(root: Path, visit: Path, freesurfer: Path | None) -> tuple[dict[str, Path], str]:
     subject = visit.parts[0]
-    homes = (
-        [freesurfer]
-        if freesurfer
-        else [*sorted(root.glob("derivatives/freesurfer*")), *sorted(root.glob("**/sourcedata/freesurfer"))]
-    )
-    for folder in (
-        home / name / "mri" for home in homes for name in ("_".join(visit.parts), subject, subject.removeprefix("sub-"))
-    ):
+    usual = ("derivatives/freesurfer*", "**/sourcedata/freesurfer")
+    homes = [freesurfer] if freesurfer else [home for pattern in usual for home in sorted(root.glob(pattern))]
+    for home, own in product(homes, ("_".join(visit.parts), subject, subject.removeprefix("sub-"))):
+        folder = home / own / "mri"
         for segmentation, name in SEGMENTATIONS.items():
             if (folder / name).is_file():
                 return {"labels": folder / name}, segmentation
-    for image in (
-        path
-        for place in (visit, subject)
-        for path in sorted(root.glob(f"derivatives/*/{place}/anat/*_seg-*_dseg.nii*"))
-    ):
+    patterns = [f"derivatives/*/{place}/anat/*_seg-*_dseg.nii*" for place in (visit, subject)]
+    for image in (path for pattern in patterns for path in sorted(root.glob(pattern))):
         table = image.with_name(image.name.split(".nii")[0] + ".tsv")
         if (match := re.search("_seg-([A-Za-z0-9]+)", image.name)) and "_space-" not in image.name:
             return {"labels": image} | ({"names": table} if table.is_file() else {}), match[1]
@@ -83,23 +75,20 @@ def _scans_in(root: Path, visit: Path, runs: Sequence[str], freesurfer: Path | N
     labels, segmentation = _labels(root, visit, freesurfer)
     mr = [path for pattern in ("func/*_bold.nii*", "perf/*_asl.nii*") for path in sorted((root / visit).glob(pattern))]
     names = {path: "_".join([stem, *map("-".join, _entities(path).items())]) for path in found["list-mode"]}
+    hardware = sorted(source.glob("*hardware*.nii*"))
+    kinds = {"norm": found["norm"], "mumap": found["attenuation"], "hardware": hardware}
     counts, scans = Counter(names.values()), {}
     for path, name in names.items():
-        if _chosen(_entities(path).get("run", "none"), "run-", runs):
-            try:
-                if counts[name] > 1:
-                    raise InputError(f"{counts[name]} scans share this name: tell them apart with run- in their names")
-                kinds = {
-                    "norm": found["norm"],
-                    "mumap": found["attenuation"],
-                    "hardware": sorted(source.glob("*hardware*.nii*")),
-                }
-                files = {
-                    kind: file for kind, paths in kinds.items() if (file := _for_scan(paths, _entities(path), kind))
-                }
-                scans[name] = BidsScan(name, visit / "pet", {"scan": path, **files, **labels}, mr, segmentation)
-            except InputError as error:
-                scans[name] = BidsScan(name, visit / "pet", fault=str(error))
+        entities = _entities(path)
+        if not _chosen(entities.get("run", "none"), "run-", runs):
+            continue
+        try:
+            if counts[name] > 1:
+                raise InputError(f"{counts[name]} scans share this name: tell them apart with run- in their names")
+            files = {kind: file for kind, paths in kinds.items() if (file := _for_scan(paths, entities, kind))}
+            scans[name] = BidsScan(name, visit / "pet", {"scan": path, **files, **labels}, mr, segmentation)
+        except InputError as error:
+            scans[name] = BidsScan(name, visit / "pet", fault=str(error))
     return list(scans.values())
 
 
@@ -110,10 +99,9 @@ def find_scans(
     visits = sorted(
         path.parent.relative_to(source) for pattern in ("sub-*/pet", "sub-*/ses-*/pet") for path in source.glob(pattern)
     )
-    if missing := [
-        label for label in participants if not any(_chosen(visit.parts[0], "sub-", [label]) for visit in visits)
-    ]:
-        raise InputError(f"{source} has no pet folder for the participant {missing[0]}")
+    for label in participants:
+        if not any(_chosen(visit.parts[0], "sub-", [label]) for visit in visits):
+            raise InputError(f"{source} has no pet folder for the participant {label}")
     visits = [
         visit
         for visit in visits

@@ -1,6 +1,4 @@
-"""Images from DICOM:
-a slice per file, Siemens mosaics or enhanced multi-frame. Only geometry, time and pixels are used.
-"""
+"""DICOM images: a slice per file, Siemens mosaics or enhanced multi-frame. Only geometry, time and pixels are used."""
 
 import math
 import warnings
@@ -18,10 +16,8 @@ from pydicom.valuerep import DT, TM
 
 from petlens.core import limits
 from petlens.core.errors import InputError
-from petlens.core.volume import Volume
+from petlens.core.volume import LPS, Volume
 from petlens.io.nifti import check_grid
-
-LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +28,7 @@ class DicomSeries:
     clock_s: list[float]
     tr_s: float | None
     description: str
+    tube_kv: float | None
 
 
 @contextmanager
@@ -92,9 +89,11 @@ def read_series(files: list[Path]) -> DicomSeries:
         else:
             timed = _stacks(datasets, files[0].parent)
         tr_s = float(first.RepetitionTime) / 1000 if first.get("RepetitionTime") else None
+        tube_kv = float(first.KVP) if first.get("KVP") else None
     for volume, _ in timed:
         check_grid(volume.grid, files[0].parent)
-    return DicomSeries([pair[0] for pair in timed], [pair[1] for pair in timed], tr_s, description_of(files[0]))
+    volumes, clocks_s = map(list, zip(*timed))
+    return DicomSeries(volumes, clocks_s, tr_s, description_of(files[0]), tube_kv)
 
 
 def _whole_volumes(dataset: Any) -> list[tuple[Volume, float]]:

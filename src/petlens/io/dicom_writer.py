@@ -8,7 +8,7 @@ from pydicom.uid import ExplicitVRLittleEndian, PositronEmissionTomographyImageS
 from pydicom.valuerep import format_number_as_ds
 
 from petlens.core.compute import Array
-from petlens.core.volume import Volume
+from petlens.core.volume import LPS_SIGNS, Volume
 
 EMPTY = (
     "PatientName PatientID PatientBirthDate PatientSex StudyDate StudyTime StudyID AccessionNumber "
@@ -34,7 +34,7 @@ def write_dicom(folder: Path, image: Volume, windows_s: Array, corrections: list
         "SOPClassUID": PositronEmissionTomographyImageStorage,
         "Modality": "PT",
         "Manufacturer": "petlens",
-        "SeriesDescription": "petlens" + " not attenuation-corrected" * ("ATTN" not in corrections),
+        "SeriesDescription": "petlens" if "ATTN" in corrections else "petlens not attenuation-corrected",
         "SeriesNumber": 1,
         "SeriesDate": "19000101",
         "SeriesTime": "000000",
@@ -67,9 +67,8 @@ def write_dicom(folder: Path, image: Volume, windows_s: Array, corrections: list
             dataset.update(shared)
             dataset.SOPInstanceUID = generate_uid()
             dataset.InstanceNumber = dataset.ImageIndex = number
-            dataset.ImagePositionPatient = _decimals(
-                *image.grid.to_mm(np.array([[columns - 1, rows - 1, level]]))[0] * (-1, -1, 1)
-            )
+            corner_mm = image.grid.to_mm(np.array([[columns - 1, rows - 1, level]]))[0]
+            dataset.ImagePositionPatient = _decimals(*corner_mm * LPS_SIGNS)
             dataset.FrameReferenceTime = _decimals(500 * (start_s + stop_s))
             dataset.ActualFrameDuration = round(1000 * (stop_s - start_s))
             dataset.RescaleSlope = _decimals(slope)

@@ -5,30 +5,40 @@ from pathlib import Path
 
 import numpy as np
 
+from petlens.core.compute import Array
 from petlens.core.errors import InputError
-from petlens.core.poses import translation
 from petlens.core.scan import Acquisition
 from petlens.core.volume import WATER_PER_CM, Volume
 from petlens.io import dicom_images
 from petlens.io.interfile import Header, is_interfile
 from petlens.io.interfile_image import read_interfile_image
-from petlens.io.mr import read_json, sidecar_of
 from petlens.io.nifti import read_nifti
+from petlens.io.sidecars import read_sidecar, with_sidecar
 from petlens.io.text import PathLike, existing_file
 
 PER_CM = {"1/cm": 1.0, "cm-1": 1.0, "1/mm": 10.0, "mm-1": 10.0, "1/m": 0.01, "m-1": 0.01, "1e-4/cm": 1e-4}
-BONE_PER_CM_PER_HU = 5.1e-5  # Carney et al. 2006, at 120 kVp
+# Carney et al. 2006. By tube voltage in kV: the Hounsfield number at which bone begins, and 1/cm per unit above it.
+BONE = {
+    80: (50, 3.64e-5),
+    100: (52, 4.43e-5),
+    110: (43, 4.92e-5),
+    120: (47, 5.1e-5),
+    130: (37, 5.51e-5),
+    140: (30, 5.64e-5),
+}
+USUAL_KV = 120.0
 NEGATIVE_SHARE = 0.25
 
 
 @dataclass(frozen=True, eq=False)
 class Image:
-    """`unit` is what the file says of its values, if anything."""
+    """`unit` is what the file says of its values, if anything, and `tube_kv` of a CT's voltage."""
 
     volume: Volume
     name: str
     files: list[Path]
     unit: str = ""
+    tube_kv: object = None
 
 
 def read_image(source: PathLike, acquisition: Acquisition | None = None) -> Image:
@@ -46,19 +56,17 @@ def read_image(source: PathLike, acquisition: Acquisition | None = None) -> Imag
     if is_interfile(path):
         header = Header.read(path)
         return Image(read_interfile_image(header, acquisition.orientation), str(path), [path, header.data_file()])
-    files = [path] + [sidecar_of(path)] * sidecar_of(path).is_file()
-    return Image(read_nifti(path), str(path), files, str(read_json(files[1]).get("Units", "")) if files[1:] else "")
+    sidecar = read_sidecar(path)
+    return Image(read_nifti(path), str(path), with_sidecar(path), str(sidecar.get("Units", "")), sidecar.get("KVP"))
 
 
 def read_dicom_image(files: list[Path], acquisition: Acquisition) -> Image:
     series, name = dicom_images.read_series(files), str(files[0].parent)
     if len(series.volumes) != 1:
         raise InputError(f"{name} holds {len(series.volumes)} volumes where one is needed")
-    shift_mm = np.array([0, 0, -acquisition.bed_mm]) + np.array(
-        acquisition.gantry_offset_mm
-    ) * series.description.startswith("MR")
+    to_scanner = acquisition.from_dicom(mr=series.description.startswith("MR"))
     unit = "HU" if series.description.startswith("CT") else "1e-4/cm" if is_mumap(series.description) else ""
-    return Image(series.volumes[0].moved(translation(shift_mm)), name, files, unit)
+    return Image(series.volumes[0].moved(to_scanner), name, files, unit, series.tube_kv)
 
 
 def is_mumap(description: str) -> bool:
@@ -90,29 +98,36 @@ def as_activity(image: Image) -> tuple[Volume, int]:
     return image.volume.holding(data), int(unusable.sum())
 
 
+def _from_hounsfield(data: Array, image: Image) -> Array:
+    tube_kv = image.tube_kv or USUAL_KV
+    if not isinstance(tube_kv, int | float) or not min(BONE) <= tube_kv <= max(BONE):
+        raise InputError(f"{image.name}: a CT can be converted only if its KVP is from {min(BONE)} to {max(BONE)}")
+    knee, slope = (np.interp(tube_kv, list(BONE), column) for column in zip(*BONE.values()))
+    per_cm = WATER_PER_CM * (1 + np.minimum(data, knee) / 1000) + slope * np.maximum(data - knee, 0)
+    return np.where(data > -900, per_cm, 0)
+
+
+def _likely_unit(lowest: float, typical: float, least_per_cm: float) -> str:
+    if lowest < -100:
+        return "Hounsfield units"
+    if 0.1 * least_per_cm <= typical < least_per_cm:
+        return "1/mm"
+    return "1/cm × 10,000" if 300 < typical < 5e4 else "another unit"
+
+
 def as_attenuation(image: Image, tissue: bool = True) -> Volume:
     """In 1/cm. A map of `tissue` must be mostly like water; one of hardware need only be in range."""
     data = np.nan_to_num(image.volume.data.astype(np.float32), posinf=0, neginf=0)
     unit = image.unit.lower().replace("^", "").replace(" ", "")
     if unit == "hu":
-        data = np.where(data > 47, 0.1005 + BONE_PER_CM_PER_HU * (data - 47), WATER_PER_CM * (1 + data / 1000)) * (
-            data > -900
-        )
+        data = _from_hounsfield(data, image)
     data = (data * PER_CM.get(unit, 1.0)).astype(np.float32)
     if not data.max() > 0:
         raise InputError(f"{image.name} holds no attenuation")
     typical = float(np.median(data[data > 0.2 * np.percentile(data[data > 0], 99)]))
     low, high = (0.05, 0.2) if tissue else (0.02, 5.0)
     if data.min() < -100 or not low <= typical <= high:
-        likely = (
-            "Hounsfield units"
-            if data.min() < -100
-            else "1/mm"
-            if 0.1 * low <= typical < low
-            else "1/cm × 10,000"
-            if 300 < typical < 5e4
-            else "another unit"
-        )
+        likely = _likely_unit(data.min(), typical, low)
         raise InputError(
             f"{image.name} has typical values of {typical:.3g}: it looks to be in {likely}, and must be in 1/cm"
         )

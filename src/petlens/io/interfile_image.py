@@ -24,9 +24,8 @@ def read_interfile_image(header: Header, orientation: str | None = None) -> Volu
         raise InputError(
             f"{path} is a Siemens Interfile image, whose header does not fix its axes: give DICOM or NIfTI"
         )
-    stated = ENDS.get(header.text("patient orientation").lower(), "") + SIDES.get(
-        header.text("patient rotation").lower(), ""
-    )
+    end, side = (header.text(f"patient {key}").lower() for key in ("orientation", "rotation"))
+    stated = ENDS.get(end, "") + SIDES.get(side, "")
     signs = ORIENTATIONS.get(stated) or ORIENTATIONS.get(orientation or "")
     if signs is None:
         raise InputError(f"{path} gives no patient orientation and rotation, so left and right are unknown")
@@ -49,7 +48,5 @@ def read_interfile_image(header: Header, orientation: str | None = None) -> Volu
     if data.stat().st_size < header.data_offset() + 4 * math.prod(grid.shape):
         raise InputError(f"{data} is cut short: it holds fewer than the {math.prod(grid.shape):,} voxels in its header")
     values = np.fromfile(data, f"{order}f4", math.prod(grid.shape), offset=header.data_offset()).astype(np.float32)
-    return Volume(
-        np.ascontiguousarray(values.reshape(grid.shape[::-1]).T) * (header.number("image scaling factor[1]") or 1),
-        affine,
-    )
+    values *= header.number("image scaling factor[1]") or 1
+    return Volume(np.ascontiguousarray(values.reshape(grid.shape[::-1]).T), affine)

@@ -7,13 +7,13 @@ from datetime import date
 import numpy as np
 
 from petlens.core.errors import InputError
-from petlens.core.scan import Acquisition
+from petlens.core.scan import DAY_S, Acquisition
 from petlens.core.scanner import ORIENTATIONS, Scanner
+from petlens.core.volume import LPS_SIGNS
 from petlens.io import petlink
 from petlens.io.interfile import Header
 from petlens.io.scanner_file import read_scanner
 
-DAY_S = 86400
 LAYOUT = {
     "LM event and tag words format": 32,
     "axial compression": 1,
@@ -114,7 +114,7 @@ def _gantry_offset_mm(header: Header) -> tuple[float, float, float]:
     match = re.search(f"gantry offset.*?x{number}y{number}z{number}", header.text("comment").lower())
     if not match:
         return 0.0, 0.0, 0.0
-    x, y, z = np.array(match.groups(), float) * (-1, -1, 1) * orientation_signs(header) + 0.0
+    x, y, z = np.array(match.groups(), float) * LPS_SIGNS * orientation_signs(header) + 0.0
     return float(x), float(y), float(z)
 
 

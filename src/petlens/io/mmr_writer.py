@@ -43,7 +43,7 @@ def write_mmr(path: Path, batches: Iterable[tuple[Events, Events]], half_life_s:
         "%patient orientation": "HFS",
         "image duration (sec)": duration_ms / 1000,
         "%total listmode word counts": words,
-        **{f"%{key}" + " (bits)" * key.startswith("LM"): value for key, value in LAYOUT.items()},
+        **{f"%{key} (bits)" if key.startswith("LM") else f"%{key}": value for key, value in LAYOUT.items()},
         "%number of segments": 2 * petlink.MAX_RING_DIFFERENCE + 1,
     }
     text = "".join(f"{key}:={value}\n" for key, value in keys.items())

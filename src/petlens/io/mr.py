@@ -1,6 +1,5 @@
 """MR time series: NIfTI with a BIDS sidecar, or a DICOM folder."""
 
-import json
 import math
 import re
 from collections.abc import Sequence
@@ -13,12 +12,15 @@ import numpy as np
 from petlens.core import limits
 from petlens.core.compute import Array
 from petlens.core.errors import InputError, check_range
+from petlens.core.scan import DAY_S
 from petlens.core.volume import Volume
 from petlens.io import dicom_images
 from petlens.io.nifti import open_image, voxels_of
-from petlens.io.text import PathLike, read_text
+from petlens.io.sidecars import read_sidecar, times_in, with_sidecar
+from petlens.io.text import PathLike
 
-DAY_S = 86400
+CLOCK = re.compile(r"(\d\d?):(\d\d?):(\d\d?(?:\.\d*)?)")
+DICOM_CLOCK = re.compile(r"(\d\d)(\d\d)(\d\d(?:\.\d*)?)")
 SECONDS_PER_UNIT = {"sec": 1.0, "msec": 1e-3}
 
 
@@ -33,42 +35,11 @@ class MrSeries:
     files: list[Path]
 
 
-def read_json(path: PathLike) -> dict[str, Any]:
-    try:
-        content = json.loads(read_text(path))
-    except json.JSONDecodeError as error:
-        raise InputError(f"{path} is not valid JSON: {error}") from error
-    if not isinstance(content, dict):
-        raise InputError(f"{path} is not a BIDS sidecar")
-    return content
-
-
-def sidecar_of(path: Path) -> Path:
-    return path.with_name(re.sub(r"(?i)\.(nii|mgz|mgh)(\.gz)?$", "", path.name) + ".json")
-
-
-def times_in(sidecar: dict[str, Any], key: str, count: int, path: Path, each: bool = False) -> Array:
-    """`count` numbers under a key. With `each`, a single number stands for all."""
-    try:
-        values = np.array(sidecar[key], float)
-    except (KeyError, TypeError, ValueError) as error:
-        raise InputError(f"{path}: {key} must be given as numbers") from error
-    if each and values.ndim == 0:
-        values = np.full(count, values)
-    if values.shape != (count,):
-        raise InputError(f"{path} gives {values.size} values of {key} for {count} volumes")
-    if not np.isfinite(values).all():
-        raise InputError(f"{path}: {key} must be given as numbers")
-    return values
-
-
 def _clock_s(sidecar: dict[str, Any], path: Path) -> float | None:
     text = str(sidecar.get("AcquisitionTime") or sidecar.get("AcquisitionDateTime") or "").rpartition("T")[2]
     if not text:
         return None
-    match = re.fullmatch(r"(\d\d?):(\d\d?):(\d\d?(?:\.\d*)?)", text) or re.fullmatch(
-        r"(\d\d)(\d\d)(\d\d(?:\.\d*)?)", text
-    )
+    match = CLOCK.fullmatch(text) or DICOM_CLOCK.fullmatch(text)
     if not match:
         raise InputError(f"{path}: the acquisition time {text[:30]!r} is not a local time such as 14:05:09.5")
     return int(match[1]) * 3600 + int(match[2]) * 60 + float(match[3])
@@ -101,8 +72,7 @@ def _read_nifti(path: Path, tr_s: float | None) -> MrSeries:
     image, grid = open_image(path)
     if math.prod(image.shape) > limits.SERIES_VOXELS:
         raise InputError(f"{path} holds more than the {limits.SERIES_VOXELS:,} voxels allowed")
-    files = [path] + [sidecar_of(path)] * sidecar_of(path).is_file()
-    sidecar = read_json(files[1]) if len(files) > 1 else {}
+    files, sidecar = with_sidecar(path), read_sidecar(path)
     timing = _timing(image, sidecar, math.prod(image.shape[3:]), tr_s, files[-1])
     stack = np.moveaxis(np.nan_to_num(voxels_of(image, path), copy=False).reshape(*grid.shape, -1), 3, 0)
     return MrSeries([Volume(data, grid.affine) for data in stack], *timing, _clock_s(sidecar, files[-1]), files)

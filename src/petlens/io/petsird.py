@@ -108,7 +108,8 @@ def _index(path: Path, place: int) -> tuple[Array, bool]:
                 )
             if state == yardl.ENDED or (used == 0 and len(data) < size):
                 return np.concatenate(parts), state == yardl.ENDED
-            size *= 1 + (used == 0)
+            if used == 0:
+                size *= 2
 
 
 def _with_limits(scan: PetsirdScan) -> Scanner:
@@ -125,13 +126,9 @@ def _with_limits(scan: PetsirdScan) -> Scanner:
     one, other = scanner.positions_mm[events.first].T, scanner.positions_mm[events.second].T
     aside_mm = np.abs(one[0] * other[1] - one[1] * other[0]) / (np.hypot(*(one - other)[:2]) + 1e-6)
     widest = np.arcsin(min(np.quantile(aside_mm, 0.9) / scanner.cylinder.radius_mm, 1)) / 0.9
-    return replace(
-        scanner,
-        fov_radius_mm=float(
-            min(scanner.cylinder.radius_mm * np.sin(min(1.01 * widest, np.pi / 2)), aside_mm.max() + 0.1)
-        ),
-        max_axial_mm=float(np.abs(one[2] - other[2]).max()) + scanner.cylinder.ring_pitch_mm / 2,
-    )
+    fov_radius_mm = min(scanner.cylinder.radius_mm * np.sin(min(1.01 * widest, np.pi / 2)), aside_mm.max() + 0.1)
+    max_axial_mm = np.abs(one[2] - other[2]).max() + scanner.cylinder.ring_pitch_mm / 2
+    return replace(scanner, fov_radius_mm=float(fov_radius_mm), max_axial_mm=float(max_axial_mm))
 
 
 def read_petsird(path: Path, axes: str | None = None) -> PetsirdScan:
@@ -147,13 +144,8 @@ def read_petsird(path: Path, axes: str | None = None) -> PetsirdScan:
     if not rows[:, 5].any():
         raise InputError(f"{path} holds no prompt events")
     start_ms = rows[:, 0] - rows[0, 0]
-    if len(
-        wrong := np.flatnonzero(
-            (np.diff(start_ms, prepend=0) < 0)
-            | (rows[:, 1] < rows[:, 0])
-            | (rows[:, 1] - rows[0, 0] > limits.DURATION_S * 1000)
-        )
-    ):
+    backwards = (np.diff(start_ms, prepend=0) < 0) | (rows[:, 1] < rows[:, 0])
+    if len(wrong := np.flatnonzero(backwards | (rows[:, 1] - rows[0, 0] > limits.DURATION_S * 1000))):
         raise InputError(
             f"{path}: the time block at byte {rows[wrong[0], 2]} steps backwards, or past the "
             f"{limits.DURATION_S // 3600} h limit"
@@ -180,5 +172,6 @@ def read_petsird(path: Path, axes: str | None = None) -> PetsirdScan:
             "PETSIRD does not standardise its axes. They are taken as left, posterior and superior for a patient lying "
             f"head first and supine, and the patient as {petsird_header.orientation_of(header)}; --axes sets others."
         )
-    scan.notes += ["The file is cut short. Its whole time blocks are used."] * (not whole)
+    if not whole:
+        scan.notes.append("The file is cut short. Its whole time blocks are used.")
     return scan

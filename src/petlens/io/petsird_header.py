@@ -12,6 +12,7 @@ from petlens.core.efficiency import Efficiency, Modules
 from petlens.core.errors import InputError
 from petlens.core.scan import Acquisition
 from petlens.core.scanner import ORIENTATIONS, TOF_MM_PER_PS, Scanner
+from petlens.core.volume import LPS_SIGNS
 
 DIRECTIONS = {"R": (1, 0, 0), "L": (-1, 0, 0), "A": (0, 1, 0), "P": (0, -1, 0), "S": (0, 0, 1), "I": (0, 0, -1)}
 HALF_LIVES_S = {"F-18": 6586.2, "C-11": 1221.8, "O-15": 122.24, "N-13": 597.9, "Ga-68": 4062.6, "Rb-82": 75.5}
@@ -34,7 +35,7 @@ def orientation_of(header: Any) -> str:
 
 def to_ras(header: Any, axes: str | None) -> Array:
     if axes is None:
-        return np.diag(np.array([-1, -1, 1]) * ORIENTATIONS[orientation_of(header)])
+        return np.diag(LPS_SIGNS * ORIENTATIONS[orientation_of(header)])
     matrix = np.array([DIRECTIONS.get(letter, (0, 0, 0)) for letter in axes.upper()]).T
     if matrix.shape != (3, 3) or round(abs(np.linalg.det(matrix))) != 1:
         raise InputError(f"--axes must be three letters such as LPS: where the file's x, y and z point; not {axes!r}")
@@ -75,6 +76,10 @@ def tof_centres_mm(information: Any) -> Array:
     return table
 
 
+def _usable(efficiencies: Array) -> bool:
+    return bool(np.isfinite(efficiencies).all() and efficiencies.min() >= 0 and efficiencies.any())
+
+
 def _bin_efficiencies(information: Any, types: Array) -> list[Array]:
     """For each type, (detectors, energy bins)."""
     given = information.detection_efficiencies.detection_bin_efficiencies or [[]] * len(types)
@@ -82,9 +87,7 @@ def _bin_efficiencies(information: Any, types: Array) -> list[Array]:
         np.array(values or np.ones(row[2]), float).reshape(row[2] // row[1], row[1])
         for values, row in zip(given, types, strict=True)
     ]
-    if not all(np.isfinite(table).all() and table.min() >= 0 for table in tables) or not any(
-        table.any() for table in tables
-    ):
+    if not _usable(np.concatenate(tables, axis=None)):
         raise InputError("the detection efficiencies are not all numbers of 0 or more")
     return tables
 
@@ -141,18 +144,17 @@ def efficiency_of(header: Any, scanner: Scanner) -> Efficiency | None:
             for place, symmetry in enumerate(map(np.array, lookup)):
                 if len(symmetry) and symmetry.max() >= len(known):
                     raise InputError("a module pair refers to a symmetry group that the file lacks")
-                groups[starts[a] + place, starts[b] : starts[b] + len(symmetry)] = np.where(
-                    symmetry < 0, 0, base + symmetry
-                )
+                partners = slice(starts[b], starts[b] + len(symmetry))
+                groups[starts[a] + place, partners] = np.where(symmetry < 0, 0, base + symmetry)
     pairs = np.array(values)
-    if not (np.isfinite(pairs).all() and pairs.min() >= 0 and pairs.any()):
+    if not _usable(pairs):
         raise InputError("the module-pair efficiencies are not all numbers of 0 or more")
     module = np.concatenate(
         [np.repeat(start + np.arange(count), size) for start, count, size in zip(starts, counts, types[:, 3])]
     )
     element = np.concatenate([np.tile(np.arange(size), count) for count, size in zip(counts, types[:, 3])])
-    places = (cylinder.arrange(each).astype(np.uint32) for each in (module, element))
-    modules = Modules(next(places), next(places), groups, pairs / pairs[pairs > 0].mean())
+    module, element = (cylinder.arrange(each).astype(np.uint32) for each in (module, element))
+    modules = Modules(module, element, groups, pairs / pairs[pairs > 0].mean())
     return replace(efficiency, modules=modules, measured=bool(np.ptp(pairs[pairs > 0]) > 0))
 
 
@@ -160,11 +162,9 @@ def acquisition_of(header: Any) -> Acquisition:
     """Only the isotope is taken from the exam; nothing of the patient is."""
     for drug in header.exam.radiopharmaceuticals if header.exam else []:
         meaning = drug.radionuclide_code_sequence.code_meaning.lower()
+        numbers, words = re.findall(r"\d+", meaning), re.findall("[a-z]+", meaning)
         for isotope, half_life_s in HALF_LIVES_S.items():
             symbol, mass = isotope.split("-")
-            if re.findall(r"\d+", meaning) == [mass] and set(re.findall("[a-z]+", meaning)) & {
-                symbol.lower(),
-                ELEMENTS[symbol],
-            }:
+            if numbers == [mass] and (symbol.lower() in words or ELEMENTS[symbol] in words):
                 return Acquisition(half_life_s=half_life_s, isotope=isotope)
     return Acquisition()

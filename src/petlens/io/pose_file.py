@@ -8,9 +8,9 @@ import numpy as np
 from petlens.core.compute import Array
 from petlens.core.errors import InputError, check_range
 from petlens.core.poses import Poses, to_parameters
-from petlens.io.mr import read_json, times_in
 from petlens.io.pose_table import COLUMNS, poses_in
 from petlens.io.realignments import pose_files, read_realignment
+from petlens.io.sidecars import read_json, times_in
 from petlens.io.tables import find_table, read_table
 from petlens.io.text import PathLike, existing_file
 

@@ -18,13 +18,12 @@ from scipy.spatial.transform import Rotation
 from petlens.core.compute import Array
 from petlens.core.errors import InputError
 from petlens.core.poses import PARAMETERS, Poses, to_parameters, translation
-from petlens.core.volume import Grid, Volume
+from petlens.core.volume import LPS, Grid, Volume
 from petlens.io.nifti import open_image, voxels_of, write_nifti
 from petlens.io.pose_table import check_units
 from petlens.io.tables import find_table, read_numbers, read_table
 from petlens.io.text import PathLike, existing_file, read_text
 
-LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
 ITK_BINARY = b"Transform_"
 
 

@@ -16,13 +16,20 @@ MOST_FILES = 100_000
 MUMAP_SUFFIXES = (".nii", ".nii.gz", ".mgz", ".hv")
 
 
+def _file_of(source: Path, kind: str) -> Path:
+    """The file itself, or a folder's one file of a kind."""
+    path = ScanFolder.search(source).only(kind) if source.is_dir() else source
+    if path is None:
+        raise InputError(f"{source} holds 0 {kind} files where one is needed: name the file itself")
+    return path
+
+
 def read_scan(source: PathLike, axes: str | None = None) -> Scan:
     """Open a list-mode scan: any file of an mMR export, a PETSIRD file, or a folder that holds one scan.
 
     `axes` names the patient's directions along a PETSIRD file's x, y and z, such as "LPS".
     """
-    path = ScanFolder.search(Path(source)).only("list-mode", required=True) if Path(source).is_dir() else Path(source)
-    assert path is not None
+    path = _file_of(Path(source), "list-mode")
     if is_petsird(existing_file(path)):
         return read_petsird(path, axes)
     if axes is not None:
@@ -33,8 +40,7 @@ def read_scan(source: PathLike, axes: str | None = None) -> Scan:
 
 
 def read_norm(source: PathLike) -> Norm:
-    path = ScanFolder.search(Path(source)).only("norm", required=True) if Path(source).is_dir() else Path(source)
-    assert path is not None
+    path = _file_of(Path(source), "norm")
     header, payload = open_header(path)
     if (kind := mmr_header.kind_of(header)) != "norm":
         raise InputError(f"{path} is {'an' if kind == 'image' else 'a'} {kind} file, not a norm file")
@@ -63,7 +69,8 @@ class ScanFolder:
                 continue
             name = file.name.upper()
             if name.lower().endswith(MUMAP_SUFFIXES):
-                found["attenuation"] += [file] * (is_mumap(name) and "HARDWARE" not in name)
+                if is_mumap(name) and "HARDWARE" not in name:
+                    found["attenuation"].append(file)
             elif is_petsird(file):
                 found["list-mode"].append(file)
             elif (header := find_export(file)[0]) is not None:
@@ -71,8 +78,8 @@ class ScanFolder:
         found["attenuation"] += [files[0] for files in group_series(path) if is_mumap(description_of(files[0]))]
         return cls(path, {kind: sorted(files) for kind, files in found.items()})
 
-    def only(self, kind: str, required: bool = False) -> Path | None:
+    def only(self, kind: str) -> Path | None:
         files = self.found[kind]
-        if len(files) > 1 or (required and not files):
+        if len(files) > 1:
             raise InputError(f"{self.path} holds {len(files)} {kind} files where one is needed: name the file itself")
         return files[0] if files else None

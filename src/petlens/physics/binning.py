@@ -100,9 +100,8 @@ class Binning:
         weight = live.max(1)[self._first] * live.max(1)[self._second] + 1e-6
         offsets_mm = _means(self._row, pairs.offset_mm[kept], weight, views * count).reshape(views, count)
         offsets_mm = np.where(np.isnan(offsets_mm), (lowest[:, None] + np.arange(count) + 0.25) * step_mm, offsets_mm)
-        angles_rad = np.where(
-            np.isnan(found := _means(view[kept], pairs.angle_rad[kept], weight, views)), nominal, found
-        )
+        angles_rad = _means(view[kept], pairs.angle_rad[kept], weight, views)
+        angles_rad = np.where(np.isnan(angles_rad), nominal, angles_rad)
 
         one_mm, other_mm = np.meshgrid(cylinder.rings_mm, cylinder.rings_mm, indexing="ij")
         inner = np.abs(np.linspace(-0.5, 0.5, len(cylinder.rings_mm))) <= 0.5 - trim

@@ -41,11 +41,8 @@ def trace_kernel(rows: Any, image: Any, shape: Any, mode: int, sums: Any, values
         total = np.float32(0)
         for k in range(int(rows[n, COUNT])):
             plane = np.float32(k)
-            u, v, t = (
-                rows[n, U] + plane * rows[n, DU],
-                rows[n, V] + plane * rows[n, DV],
-                rows[n, TOF] + plane * rows[n, DTOF],
-            )
+            u, v = rows[n, U] + plane * rows[n, DU], rows[n, V] + plane * rows[n, DV]
+            t = rows[n, TOF] + plane * rows[n, DTOF]
             bell, a, b = one - t * t, u - np.float32(int(u)), v - np.float32(int(v))
             weight = rows[n, STEP] * bell * (bell * bell) * (bell * bell)
             for corner in range(4):
@@ -78,17 +75,15 @@ def carry_kernel(
     source: Any,
     target: Any,
 ) -> None:
-    """Adding, `source` is the sinograms and `target` the tables;
-    else the reverse. Tables are (channels, planes, u, z).
+    """`source` is the sinograms and `target` the tables if `adding`, and else the reverse.
+
+    Tables are (channels, planes, u, z).
     """
     n, one = cuda.grid(1), np.float32(1)
     if n >= offsets_mm.size * len(heights_mm):
         return
-    view, offset, height = (
-        n // len(heights_mm) // offsets_mm.shape[1],
-        n // len(heights_mm) % offsets_mm.shape[1],
-        n % len(heights_mm),
-    )
+    row, height = n // len(heights_mm), n % len(heights_mm)
+    view, offset = row // offsets_mm.shape[1], row % offsets_mm.shape[1]
     _, count, rows, columns = target.shape if adding else source.shape
     slope, slopes = 0, count // len(planes)
     while starts[slope + 1] <= height:

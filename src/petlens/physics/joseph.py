@@ -41,12 +41,8 @@ def _trace_here(rows: Array, image: Array, sums: Array, values: Array, mode: int
         axis, value = int(rows[n, AXIS]), values[n]
         main, side, up = strides[axis], strides[0 if axis else 1], strides[1 if axis == 2 else 2]
         line = int(rows[n, COUNT]), int(rows[n, FIRST]) * main, main, side, up
-        lay(
-            cells,
-            weights,
-            line,
-            (rows[n, U], rows[n, DU], rows[n, V], rows[n, DV], rows[n, TOF], rows[n, DTOF], rows[n, STEP]),
-        )
+        course = rows[n, U], rows[n, DU], rows[n, V], rows[n, DV], rows[n, TOF], rows[n, DTOF], rows[n, STEP]
+        lay(cells, weights, line, course)
         if mode != BACK:
             total = gather(source, cells, weights, line)
             if mode == FORWARD:
@@ -121,5 +117,5 @@ class Projector:
         return self.cropped(np.sum(each(work, [slice(*part) for part in shares(len(values))]), axis=0))
 
     def _part(self, part: slice, starts_mm: Array, ends_mm: Array, tof_mm: Array | None) -> Rays:
-        ends = (np.ascontiguousarray(points[:, part], np.float32) for points in (starts_mm, ends_mm))
-        return self.rays(next(ends), next(ends), None if tof_mm is None else tof_mm[part].astype(np.float32))
+        starts_mm, ends_mm = (np.ascontiguousarray(points[:, part], np.float32) for points in (starts_mm, ends_mm))
+        return self.rays(starts_mm, ends_mm, None if tof_mm is None else tof_mm[part].astype(np.float32))

@@ -23,10 +23,8 @@ def read_moved(lines: LineGrid, tables: Array, bundles: Bundles, matrix: Array, 
 
 def regrid(lines: LineGrid, table: Array, target: LineGrid, matrices: Array, weights: Array) -> Array:
     """The weighted sum of a table, read on another grid through each of several matrices into the table's frame."""
-    bundles, total = (
-        Bundles.of(target),
-        np.zeros((target.shape[0], target.shape[2], target.shape[1] * target.shape[3]), "f4"),
-    )
+    bundles = Bundles.of(target)
+    total = np.zeros(bundles.shape, np.float32)
 
     def add(part: tuple[int, int]) -> None:
         for first in range(*part, 4):  # a few views at a time stay in the cache

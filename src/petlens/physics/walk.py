@@ -92,10 +92,8 @@ def _emit_walk(context: Any, b: Any, signature: Any, arguments: Any) -> Any:
     image, cells, weights = _data(context, b, signature, arguments, 3)
     count, _, _, side, up = cgutils.unpack_tuple(b, arguments[3])
     value = _spread(b, arguments[4], QUAD) if len(arguments) > 4 else None
-    rows, totals = (
-        [image, b.gep(image, [side])],
-        [cgutils.alloca_once_value(b, QUAD([0.0] * 4)) for _ in range(UNROLLED)],
-    )
+    rows = [image, b.gep(image, [side])]
+    totals = [cgutils.alloca_once_value(b, QUAD([0.0] * 4)) for _ in range(UNROLLED)]
     with b.if_else(b.icmp_signed("==", up, LONG(1))) as branches:
         for branch, stride in zip(branches, (None, up)):
             with branch, _groups(b, count, UNROLLED) as loop:

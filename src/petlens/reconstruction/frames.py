@@ -1,13 +1,10 @@
 """From a model of the scan to the image of one time window."""
 
-import re
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from petlens.core import limits
 from petlens.core.compute import Array
-from petlens.core.errors import InputError
 from petlens.core.poses import Poses
 from petlens.core.volume import Grid, Volume
 from petlens.imaging.resampling import resample, smooth
@@ -17,31 +14,6 @@ from petlens.reconstruction.preview import image_grid, with_scatter
 from petlens.reconstruction.sensitivity import sensitivity
 
 COARSE_MM, COARSE_UPDATES, COARSE_PROMPTS = 4.0, 126, 3e7
-
-
-def windows_s(spec: str | None, start_s: float, stop_s: float) -> Array:
-    """(frames, 2) from a list such as `6x10,120,300:600`: repeats of a length, a length, or a start and stop."""
-    if spec is None:
-        return np.array([[start_s, stop_s]])
-    windows: list[tuple[float, float]] = []
-    number = r"(\d{1,9}(?:\.\d*)?|\.\d+)s?"
-    for item in re.split(r"[,;\s]+", re.sub(r"\s*([x×*:-])\s*", r"\1", spec.strip().lower())):
-        now_s = windows[-1][1] if windows else start_s
-        if match := re.fullmatch(f"{number}[:-]{number}", item):
-            windows.append((float(match[1]), float(match[2])))
-        elif match := re.fullmatch(rf"(?:(\d{{1,9}})[x×*])?{number}", item):
-            count, length_s = min(int(match[1] or 1), limits.IMAGE_FRAMES + 1), float(match[2])
-            windows += [(now_s + n * length_s, now_s + (n + 1) * length_s) for n in range(count)]
-        else:
-            raise InputError(f"--frames: {item!r} is not like 6x10, 120 or 300:600")
-        if len(windows) > limits.IMAGE_FRAMES:
-            raise InputError(f"--frames gives more than the {limits.IMAGE_FRAMES} frames allowed")
-    result = np.array(windows).reshape(-1, 2)
-    if len(result) == 0 or (result[:, 1] <= result[:, 0]).any() or (result[1:, 0] < result[:-1, 1] - 1e-9).any():
-        raise InputError("--frames must each last some time, and follow one another without overlap")
-    if result[0, 0] < start_s or result[-1, 0] >= stop_s:
-        raise InputError(f"--frames: one starts outside {start_s:g} to {stop_s:g} s, where the data lie")
-    return np.minimum(result, stop_s)
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +37,7 @@ def converge(model: Model, blocks: Array, head: Volume) -> Converged:
 def ignoring_motion(coarse: Converged, blocks: Array) -> Converged:
     """The same window with the head taken to be still at its mean pose, so that the two images line up."""
     model = coarse.model
-    mean = model.poses.at(model.scan.times_s(blocks[:: len(blocks) // 2000 + 1])).mean(0, keepdims=True)
+    mean = model.typical_parameters(blocks).mean(0, keepdims=True)
     model, grid = replace(model, poses=Poses(np.zeros(1), np.ones(1), mean)), coarse.image.grid
     sampled = model.scan.sample(blocks, COARSE_PROMPTS)
     likelihood = Likelihood(model, sensitivity(model, sampled, grid))

@@ -23,6 +23,7 @@ from petlens.physics.pairs import pair_efficiency
 from petlens.physics.scatter import Scatter
 
 SCATTER_SPREAD_MM = 55.0  # along a line, for TOF
+EVEN_STEPS = (0.8191725, 0.6710436, 0.5497005)  # their multiples, modulo 1, fill a cube evenly
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,6 +85,10 @@ class Model:
     def with_mumap(self, mumap: Volume) -> "Model":
         return replace(self, mumap=mumap, attenuation=Attenuation.of(mumap, self.max_slope))
 
+    def typical_parameters(self, blocks: Array) -> Array:
+        """Poses that each stand for an equal share of the blocks' exposure."""
+        return self.poses.at(self.scan.quantile_times_s(blocks, self.exposures_s(blocks)))
+
     def decay(self, times_s: Array) -> Array:
         return np.exp2(-times_s / (self.scan.acquisition.half_life_s or np.inf))
 
@@ -105,9 +110,7 @@ class Model:
         scanner, (pattern, rate) = self.scan.scanner, self._randoms
         matrices = np.linalg.inv(to_matrices(self.poses.at(events.times_s)))
         if dither_mm:
-            matrices[:, :3, 3] += dither_mm * (
-                np.outer(events.times_s * 1000, (0.8191725, 0.6710436, 0.5497005)) % 1 - 0.5
-            )
+            matrices[:, :3, 3] += dither_mm * (np.outer(events.times_s * 1000, EVEN_STEPS) % 1 - 0.5)
         pairs = events.first, events.second
         starts_mm, ends_mm, slant = _lines(*pairs, events.counts, matrices.astype("f4"), scanner.positions_mm)
         gain = pair_efficiency(scanner, self.efficiency, *pairs)
@@ -152,8 +155,8 @@ class Model:
         across, along = random.integers(len(columns.first), size=count), rings[random.integers(len(rings), size=count)]
         first, second = detector[columns.first[across], along[:, 0]], detector[columns.second[across], along[:, 1]]
         kept = (first >= 0) & (second >= 0)
-        running_s = np.cumsum(scan.live_s[blocks], dtype=float)
-        when = blocks[np.searchsorted(running_s, (np.arange(2000) + 0.5) / 2000 * running_s[-1])]
-        counts = np.diff(np.linspace(0, kept.sum(), len(when) + 1).astype(np.int32))
-        events = Events(first[kept].astype(np.uint32), second[kept].astype(np.uint32), scan.times_s(when), counts)
-        return self.terms(events), len(columns.first) * len(rings) / count * running_s[-1]
+        live_s = scan.live_s[blocks]
+        times_s = scan.quantile_times_s(blocks, live_s)
+        counts = np.diff(np.linspace(0, kept.sum(), len(times_s) + 1).astype(np.int32))
+        events = Events(first[kept].astype(np.uint32), second[kept].astype(np.uint32), times_s, counts)
+        return self.terms(events), len(columns.first) * len(rings) / count * live_s.sum(dtype=float)

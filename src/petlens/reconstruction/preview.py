@@ -8,6 +8,7 @@ from scipy import ndimage
 from petlens.core.compute import Array
 from petlens.core.errors import InputError
 from petlens.core.volume import Grid, Volume
+from petlens.imaging.levels import activity_quantile
 from petlens.imaging.resampling import resample, smooth
 from petlens.physics.joseph import Projector
 from petlens.physics.scatter import Scatter, single_scatter
@@ -30,7 +31,7 @@ def find_head(model: Model, blocks: Array) -> Volume:
     """A mask of where the activity is, over the whole field of view."""
     scanner = model.scan.scanner
     reach_mm = min(scanner.fov_radius_mm, 260.0)
-    shifts_mm = model.poses.at(model.scan.times_s(blocks[:: len(blocks) // 500 + 1]))[:, 2]
+    shifts_mm = model.typical_parameters(blocks)[:, 2]
     low_mm, high_mm = np.array(scanner.cylinder.axial_range_mm) - np.median(shifts_mm)
     grid = Grid.covering(np.array([-reach_mm, -reach_mm, low_mm]), np.array([reach_mm, reach_mm, high_mm]), 8.0)
     image = coarse_image(model, blocks, grid, 12, 1e6).data
@@ -38,9 +39,7 @@ def find_head(model: Model, blocks: Array) -> Volume:
     image = ndimage.gaussian_filter(image, 1)
     if not image.max() > 0:
         raise InputError("no activity is seen in the field of view")
-    ranked = np.sort(image, axis=None)
-    typical = ranked[np.searchsorted(np.cumsum(ranked), 0.6 * ranked.sum())]  # robust to a hot spot and to haze
-    parts, _ = ndimage.label(image > 0.2 * typical)
+    parts, _ = ndimage.label(image > 0.2 * activity_quantile(image, 0.6))
     activity = np.bincount(parts.ravel(), image.ravel() * (parts.ravel() > 0))
     return Volume((activity > 0.02 * activity.max())[parts], grid.affine)
 
@@ -80,10 +79,8 @@ class ScatterFit:
 
     def _in_tail(self, terms: Terms) -> Array:
         mask, projector = self._shadow
-        along, toward = (
-            terms.ends_mm - terms.starts_mm,
-            projector.grid.centre_mm.astype("f4")[:, None] - terms.starts_mm,
-        )
+        along = terms.ends_mm - terms.starts_mm
+        toward = projector.grid.centre_mm.astype("f4")[:, None] - terms.starts_mm
         aside = np.abs(along[0] * toward[1] - along[1] * toward[0])
         near = aside < TAIL_REACH_MM * np.hypot(along[0], along[1])
         return near & (projector.forward(mask, terms.starts_mm, terms.ends_mm) == 0)

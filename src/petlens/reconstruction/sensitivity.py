@@ -18,20 +18,13 @@ VIEWS = 84
 FINEST_MM, COARSEST_MM = 2.0, 5.0
 
 
-def typical_poses(model: Model, blocks: Array) -> tuple[Array, Array]:
-    """A few matrices that stand for all poses in the blocks, and the exposure in s that each stands for."""
-    running_s = np.cumsum(model.exposures_s(blocks))
-    when = blocks[np.searchsorted(running_s, (np.arange(2000) + 0.5) / 2000 * running_s[-1])]
-    matrices, shares = clustered(model.poses.at(model.scan.times_s(when)))
-    return matrices, shares * running_s[-1]
-
-
 def exposure(model: Model, blocks: Array, grid: Grid) -> tuple[LineGrid, Array]:
     """In the head's frame, the `Terms.gain` of all pairs in each cell of lines, summed over the blocks' time.
 
     `grid` has cubic voxels along the RAS axes.
     """
-    scanner, (matrices, weights) = model.scan.scanner, typical_poses(model, blocks)
+    scanner = model.scan.scanner
+    matrices, shares = clustered(model.typical_parameters(blocks))
     step_mm = float(np.clip(grid.voxel_mm[0], FINEST_MM, COARSEST_MM))
     size_mm = grid.voxel_mm * grid.shape
     radius_mm = size_mm[:2].max() / 2 + 2 * step_mm
@@ -60,7 +53,7 @@ def exposure(model: Model, blocks: Array, grid: Grid) -> tuple[LineGrid, Array]:
         cells[2] + spare[1],
     )
     lines = LineGrid(shape, fixed.slope_step, step_mm, grid.centre_mm)
-    table = regrid(fixed, table, lines, matrices, weights * scanner.pair_share)
+    table = regrid(fixed, table, lines, matrices, shares * model.exposures_s(blocks).sum() * scanner.pair_share)
     table *= obliquity(lines.slopes).astype(np.float32)[:, None, None]
     return lines, table
 

@@ -79,6 +79,10 @@ def value_text(value: Any, how: str) -> str:
     return f"{float(text):,.0f}" if how.endswith("g") and "e+" in text and abs(value) < 1e12 else text
 
 
+def plural(count: int, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count} {noun}s"
+
+
 def count_text(count: float) -> str:
     for size, word in ((1e9, "billion"), (1e6, "million")):
         if count >= size:

@@ -5,10 +5,11 @@ import pandas as pd
 
 from petlens.core.compute import Array
 from petlens.core.regions import Regions
+from petlens.core.scanner import Scanner
 from petlens.core.volume import Volume
 from petlens.detectability.analysis import Plan, is_active
 from petlens.report.content import Column, DoseCurves, Figure, Layer, Section, Table, count_text, value_text
-from petlens.report.drawing import drawing, log_axis, slices
+from petlens.report.drawing import OFF_MIDLINE_MM, drawing, log_axis, slices
 
 COLUMNS = [
     Column("name", "Region"),
@@ -48,13 +49,13 @@ def _verdict(table: pd.DataFrame, plan: Plan) -> str:
         return f"No active region holds {plan.subregion_ml:g} ml; regions.tsv gives the limits for whole regions."
     worst = judged.loc[judged["hidden_contrast"].idxmax()]
     typical = "a typical region" if len(judged) > 1 else worst["name"]
+    at_worst = f", and one of {worst['hidden_contrast']:.1%} in {worst['name']}" if len(judged) > 1 else ""
+    change = f"{'an increase' if plan.contrast > 0 else 'a decrease'} of {100 * abs(plan.contrast):.3g}%"
+    needed = count_text(judged["events_needed"].median())
     verdict = (
         f"With {count_text(plan.events)} prompts, an increase of {judged['hidden_contrast'].median():.1%} in "
-        f"{plan.subregion_ml:g} ml of {typical} could go unseen by any reader or reconstruction"
-        + f", and one of {worst['hidden_contrast']:.1%} in {worst['name']}"
-        * (len(judged) > 1)
-        + f". To find {'an increase' if plan.contrast > 0 else 'a decrease'} of {100 * abs(plan.contrast):.3g}% with "
-        f"{plan.power:.0%} power in {typical} takes {count_text(judged['events_needed'].median())} prompts."
+        f"{plan.subregion_ml:g} ml of {typical} could go unseen by any reader or reconstruction{at_worst}. To find "
+        f"{change} with {plan.power:.0%} power in {typical} takes {needed} prompts."
     )
     if "dose_kept" in table:
         verdict += f" Without motion correction, {typical} keeps {judged['dose_kept'].median():.0%} of the dose."
@@ -87,9 +88,7 @@ def weakest_figure(figures: list[Figure], regions: Regions, information: Array, 
     slices(figures, "weakest_changes", caption, layers, places_mm)
 
 
-def detect_section(
-    table: pd.DataFrame, dose: DoseCurves, contrasts: Volume, plan: Plan, scanner: str, timed: bool
-) -> Section:
+def detect_section(table: pd.DataFrame, dose: DoseCurves, contrasts: Volume, plan: Plan, scanner: Scanner) -> Section:
     section = Section("Detectable contrast", _verdict(table, plan))
     section.text = [
         (
@@ -106,22 +105,12 @@ def detect_section(
             Layer(f"Hidden contrast of a {plan.subregion_ml:g} ml ball", contrasts, 0.0, high, "viridis", ".0%", True)
         ]
         inside_mm = contrasts.grid.to_mm(np.argwhere(contrasts.data > 0)[::11])
-        middle_mm = inside_mm[np.linalg.norm(inside_mm - inside_mm.mean(0) - (12, 0, 0), axis=1).argmin()]
-        slices(
-            section.figures,
-            "hidden_contrast",
-            "Hidden contrast at each point. Brighter places can hide more.",
-            section.layers,
-            [middle_mm],
-        )
+        middle_mm = inside_mm[np.linalg.norm(inside_mm - inside_mm.mean(0) - OFF_MIDLINE_MM, axis=1).argmin()]
+        caption = "Hidden contrast at each point. Brighter places can hide more."
+        slices(section.figures, "hidden_contrast", caption, section.layers, [middle_mm])
     if not active(table).empty:
-        dose_figure(
-            section.figures,
-            "dose",
-            table,
-            dose,
-            "Hidden contrast against dose, with the five worst active regions named.",
-        )
+        caption = "Hidden contrast against dose, with the five worst active regions named."
+        dose_figure(section.figures, "dose", table, dose, caption)
     needed = (
         f"Prompts needed are for a change of {100 * plan.contrast:+.3g}%. The control changes the hidden contrast "
         "only. Click a heading to sort."
@@ -131,18 +120,19 @@ def detect_section(
         "region's information over that of an average region."
     )
     section.tables = [
-        Table(needed, table, COLUMNS + MOTION_COLUMNS * ("dose_kept" in table), dose),
+        Table(needed, table, COLUMNS + MOTION_COLUMNS if "dose_kept" in table else COLUMNS, dose),
         Table(effects, table, RISK_COLUMNS),
     ]
     section.facts = {
         "Model of the scan": (
-            f"{scanner}, {count_text(plan.events)} prompts, randoms {plan.randoms_fraction:.0%} of prompts, scatter "
-            f"{plan.scatter_fraction:.0%} of the rest"
+            f"{scanner.name}, {count_text(plan.events)} prompts, randoms {plan.randoms_fraction:.0%} of prompts, "
+            f"scatter {plan.scatter_fraction:.0%} of the rest"
         )
     }
+    timing = "" if scanner.tof_fwhm_ps is None else ", with time of flight"
     section.methods = (
         "Regional detectability was computed from the Poisson Fisher information (Merabet et al. 2024) of "
-        f"{count_text(plan.events)} prompts on the {scanner} geometry{', with time of flight' * timed}, with "
+        f"{count_text(plan.events)} prompts on the {scanner.name} geometry{timing}, with "
         "attenuation, single scatter (Watson 2000), randoms and detector blur. Hidden contrast is the increase in "
         f"a {plan.subregion_ml:g} ml subregion at which the exact smooth risk equals {plan.risk:g}."
     )
@@ -155,23 +145,12 @@ def comparison_section(tables: dict[str, pd.DataFrame]) -> Section:
         | {f"#{name}": table["hidden_contrast"] for name, table in tables.items()}
     )
     medians = sorted((active(table)["hidden_contrast"].median(), name) for name, table in tables.items())
-    section = Section(
-        "Scanners compared",
-        "At equal counts, a typical region hides "
-        + ", ".join(f"{value:.1%} on {name}" for value, name in medians)
-        + ".",
-    )
+    listed = ", ".join(f"{value:.1%} on {name}" for value, name in medians)
+    section = Section("Scanners compared", f"At equal counts, a typical region hides {listed}.")
     section.text = [
-        (
-            "Every scanner is given the same prompts, scatter and randoms. How much activity and time it needs to "
-            "count them is not modelled."
-        )
+        "Every scanner is given the same prompts, scatter and randoms. How much activity and time it needs to count "
+        "them is not modelled."
     ]
-    section.tables = [
-        Table(
-            "Hidden contrast by scanner.",
-            wide,
-            [Column("name", "Region"), *(Column(f"#{name}", name, ".1%") for name in tables)],
-        )
-    ]
+    columns = [Column("name", "Region"), *(Column(f"#{name}", name, ".1%") for name in tables)]
+    section.tables = [Table("Hidden contrast by scanner.", wide, columns)]
     return section

@@ -16,6 +16,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from petlens.core.compute import Array
 from petlens.core.volume import Grid, Volume
+from petlens.imaging.levels import activity_quantile
 from petlens.imaging.resampling import resample, resample_labels
 from petlens.report.content import Figure, Layer, value_text
 
@@ -29,6 +30,7 @@ STYLE: Any = {
     "text.parse_math": False,
 }
 _DRAWING = threading.Lock()  # matplotlib's settings are global
+OFF_MIDLINE_MM = np.array([12, 0, 0])  # a slice through the fissure shows little
 PLANES = ((2, "L", "R"), (1, "L", "R"), (0, "P", "A"))  # the axis cut, and the sides at the left and right
 
 
@@ -97,19 +99,9 @@ def slices(
                     panel.text(x, 0.98, letter, transform=panel.transAxes, ha=side, va="top", bbox=box)
                 panel.set_axis_off()
             axes[1].set_title(layer.title)
-            axes[0].figure.colorbar(
-                shown,
-                ax=axes,
-                shrink=0.8,
-                format=FuncFormatter(lambda value, _, how=layer.format: value_text(value, how)),
-            )
+            ticks = FuncFormatter(lambda value, _, how=layer.format: value_text(value, how))
+            axes[0].figure.colorbar(shown, ax=axes, shrink=0.8, format=ticks)
 
 
 def activity_layer(title: str, volume: Volume, like: Layer | None = None) -> Layer:
-    ranked = np.sort(volume.data[volume.data > 0], axis=None)
-    high = (
-        float(ranked[np.searchsorted(np.cumsum(ranked, dtype=float), 0.99 * ranked.sum(dtype=float))])
-        if len(ranked)
-        else 1.0
-    )
-    return Layer(title, volume, 0.0, like.high if like else high)
+    return Layer(title, volume, 0.0, like.high if like else activity_quantile(volume.data.clip(0), 0.99) or 1.0)

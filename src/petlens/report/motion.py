@@ -3,11 +3,12 @@
 import numpy as np
 
 from petlens.core.poses import Poses
-from petlens.report.content import Column, Section, Table
+from petlens.report.content import Column, Figure, Section, Table, plural
 from petlens.report.drawing import COLOURS, drawing
 from petlens.tracking.movements import IMAGE_FWHM_MM, MOVEMENT_MM, TOLERATED_LOSS, Movements
 
-REGRESSION = "from {count} given poses by {how} on {signal} of {frame_s:g} s sinograms"
+FROM_GIVEN = "Head pose was estimated from {count} given poses"
+ON_SIGNAL = "on {signal} of {frame_s:g} s sinograms"
 METHODS = {
     "track": (
         "Rigid head pose was estimated in {frame_s:g} s frames from the list-mode data, by maximising the Poisson "
@@ -16,51 +17,43 @@ METHODS = {
     ),
     "nearest": "Head pose was taken from the nearest in time of {count} given poses.",
     "interpolate": "Head pose was interpolated linearly in time between {count} given poses.",
-    "linear": "Head pose was estimated " + REGRESSION.replace("{how}", "linear regression") + " (Gillman et al. 2020).",
-    "rbf": "Head pose was estimated "
-    + REGRESSION.replace("{how}", "radial-basis regression")
-    + " (Gillman et al. 2020).",
-    "safe": "Head pose was estimated "
-    + REGRESSION.replace("{how}", "bounded Gaussian-process regression")
-    + ", after Gillman et al. 2020.",
+    "linear": f"{FROM_GIVEN} by linear regression {ON_SIGNAL} (Gillman et al. 2020).",
+    "rbf": (f"{FROM_GIVEN} by radial-basis regression {ON_SIGNAL} (Gillman et al. 2020)."),
+    "safe": (f"{FROM_GIVEN} by bounded Gaussian-process regression {ON_SIGNAL}, after Gillman et al. 2020."),
 }
 SIGNALS = {"pca": "five principal components", "rate": "the count rate", "moments": "six moments"}
 
 
+MOVEMENT_COLUMNS = [
+    Column("onset", "Start, s", ".1f"),
+    Column("duration", "Lasted, s", ".1f"),
+    Column("peak_mm", "Furthest, mm", ".1f"),
+    Column("lasting_mm", "Stayed, mm", ".1f"),
+]
+
+
 def _verdict(movements: Movements) -> str:
-    count, blind = (
-        len(movements.table()),
-        0 if movements.poses.tracked is None else int((~movements.poses.tracked).sum()),
+    poses, count = movements.poses, len(movements.table())
+    needs = "needs" if movements.needs_correction else "does not need"
+    sudden = plural(count, "distinct movement") if count else "no sudden movement"
+    verdict = (
+        f"This scan {needs} motion correction: uncorrected, motion would blur the image by {movements.blur_mm:.1f} mm. "
+        f"The head was up to {movements.displacement_mm.max():.1f} mm from its reference position, with {sudden}."
     )
-    moved = f"The head was up to {movements.displacement_mm.max():.1f} mm from its reference position"
-    moved += f", with {count} distinct movement{'s' * (count != 1)}." if count else ", with no sudden movement."
-    lost = f"uncorrected, motion would blur the image by {movements.blur_mm:.1f} mm"
-    advice = (
-        f"This scan needs motion correction: {lost}."
-        if movements.needs_correction
-        else f"This scan does not need motion correction: {lost}."
-    )
-    return f"{advice} {moved}" + f" {blind} of {len(movements.poses)} frames could not be tracked." * bool(blind)
+    if poses.tracked is not None and not poses.tracked.all():
+        verdict += f" {np.count_nonzero(~poses.tracked)} of {len(poses)} frames could not be tracked."
+    return verdict
 
 
-def motion_section(movements: Movements, given: Poses | None, method: str, surrogate: str, frame_s: float) -> Section:
+def _trace_figure(figures: list[Figure], movements: Movements, given: Poses | None) -> None:
     poses, error_mm = movements.poses, movements.error_mm
-    section = Section("Head motion", _verdict(movements))
-    section.text = [
-        (
-            "Displacement is that of the point of the brain that moves furthest. A scan needs correction if its motion "
-            f"would widen an image's {IMAGE_FWHM_MM:g} mm resolution by more than {TOLERATED_LOSS:.0%}; here it would "
-            f"by {movements.resolution_lost:.0%}."
-        )
-    ]
-    section.methods = METHODS[method].format(count=len(given or ()), signal=SIGNALS[surrogate], frame_s=frame_s)
-    section.methods += f" {len(given)} given poses joined as measurements." if given and method == "track" else ""
-    caption = "Head pose over time." + " Bands are 95% intervals, and grey marks frames that were not tracked." * (
-        error_mm is not None
-    )
-    caption += " Dots are the given poses." * (given is not None)
+    caption = "Head pose over time."
+    if error_mm is not None:
+        caption += " Bands are 95% intervals, and grey marks frames that were not tracked."
+    if given is not None:
+        caption += " Dots are the given poses."
     times_s, style = poses.middle_s, {"linewidth": 1.2, "marker": "." if len(poses) < 3 else ""}
-    with drawing(section.figures, "poses", caption, 6, 3, sharex=True) as ((away,), (shifts,), (turns,)):
+    with drawing(figures, "poses", caption, 6, 3, sharex=True) as ((away,), (shifts,), (turns,)):
         away.plot(times_s, movements.displacement_mm, color="black", **style)
         if error_mm is not None:
             band = movements.displacement_mm + 1.96 * np.outer([-1, 1], error_mm)
@@ -83,16 +76,20 @@ def motion_section(movements: Movements, given: Poses | None, method: str, surro
         turns.set(ylabel="rotation, degrees", xlabel="time, s")
         for panel in (shifts, turns):
             panel.legend(ncols=3, loc="lower left", bbox_to_anchor=(0, 0.95))
+
+
+def motion_section(movements: Movements, given: Poses | None, method: str, surrogate: str, frame_s: float) -> Section:
+    section = Section("Head motion", _verdict(movements))
+    section.text = [
+        "Displacement is that of the point of the brain that moves furthest. A scan needs correction if its motion "
+        f"would widen an image's {IMAGE_FWHM_MM:g} mm resolution by more than {TOLERATED_LOSS:.0%}; here it would "
+        f"by {movements.resolution_lost:.0%}."
+    ]
+    section.methods = METHODS[method].format(count=len(given or ()), signal=SIGNALS[surrogate], frame_s=frame_s)
+    if given and method == "track":
+        section.methods += f" {len(given)} given poses joined as measurements."
+    _trace_figure(section.figures, movements, given)
     if len(found := movements.table()):
-        columns = [
-            Column("onset", "Start, s", ".1f"),
-            Column("duration", "Lasted, s", ".1f"),
-            Column("peak_mm", "Furthest, mm", ".1f"),
-            Column("lasting_mm", "Stayed, mm", ".1f"),
-        ]
-        section.tables = [
-            Table(
-                f"Movements of {MOVEMENT_MM:g} mm or more, measured from where each began.", found.head(2000), columns
-            )
-        ]
+        caption = f"Movements of {MOVEMENT_MM:g} mm or more, measured from where each began."
+        section.tables = [Table(caption, found.head(2000), MOVEMENT_COLUMNS)]
     return section

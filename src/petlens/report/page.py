@@ -13,7 +13,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib import colormaps
 
 from petlens.report.content import Column, Layer, Section, Table, value_text
-from petlens.report.drawing import on_grid, view_grid
+from petlens.report.drawing import OFF_MIDLINE_MM, on_grid, view_grid
 
 VIEWER_MM, VIEWER_VOXELS = 2.0, 1.1e6
 REFERENCES = {
@@ -62,7 +62,7 @@ def _viewer(layers: Sequence[Layer]) -> dict[str, Any]:
         )
     middle = np.argwhere(np.nan_to_num(on_grid(layers[0], grid)) > (layers[0].low + layers[0].high) / 2)
     start = np.round(middle.mean(0) if len(middle) else np.array(grid.shape) / 2)
-    start[0] += 12 // grid.affine[0, 0]  # off the fissure
+    start += OFF_MIDLINE_MM // grid.voxel_mm
     return {
         "shape": grid.shape,
         "start": start.astype(int).tolist(),

@@ -44,13 +44,8 @@ class Simulator:
         self._detector = cylinder.arrange(np.where(scanner.live, np.arange(len(scanner.live)) + 1, 0)).astype("i4") - 1
         turns = np.linspace(-np.pi, np.pi, 8192)
         self._column_at = np.cos(turns[:, None] - cylinder.angles_rad).argmax(1)
-        self._ring_edges_mm = np.array(
-            [
-                cylinder.axial_range_mm[0],
-                *(cylinder.rings_mm[1:] + cylinder.rings_mm[:-1]) / 2,
-                cylinder.axial_range_mm[1],
-            ]
-        )
+        low_mm, high_mm = cylinder.axial_range_mm
+        self._ring_edges_mm = np.array([low_mm, *(cylinder.rings_mm[1:] + cylinder.rings_mm[:-1]) / 2, high_mm])
         self._columns, self._rings = ColumnPairs.of(scanner), np.argwhere(ring_pairs_recorded(scanner))
         trues = (1 - plan.randoms_fraction) * (1 - plan.scatter_fraction)
         shares = trues, (1 - plan.randoms_fraction) - trues, plan.randoms_fraction

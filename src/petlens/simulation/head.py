@@ -1,11 +1,10 @@
 """A synthetic head, built from ellipsoids and folds. It is no one's anatomy."""
 
-from dataclasses import dataclass
-
 import numpy as np
 from scipy import ndimage
 
 from petlens.core.compute import Array
+from petlens.core.head import Head
 from petlens.core.poses import Poses
 from petlens.core.regions import Regions
 from petlens.core.volume import WATER_PER_CM, Grid, Volume
@@ -22,22 +21,13 @@ NUCLEI = (
 LOBES = (("frontal", 4.0), ("parietal", 3.9), ("temporal", 3.4), ("occipital", 4.3))
 
 
-@dataclass(frozen=True, eq=False)
-class Phantom:
-    activity: Volume
-    mumap: Volume
-    regions: Regions
-
-
-def synthetic_head() -> Phantom:
+def synthetic_head() -> Head:
     grid = Grid.centred((88, 112, 116), 2.0, np.array([0.0, 0.0, -14.0]))
     x, y, z = places = grid.coordinates_mm()
 
     def blob(centre: tuple[float, ...], semi_axes: tuple[float, ...]) -> Array:
-        return (
-            np.sum([((axis - middle) / half) ** 2 for axis, middle, half in zip(places, centre, semi_axes)], axis=0)
-            <= 1
-        )
+        squares = [((axis - middle) / half) ** 2 for axis, middle, half in zip(places, centre, semi_axes)]
+        return np.sum(squares, axis=0) <= 1
 
     def both(centre: tuple[float, ...], semi_axes: tuple[float, ...]) -> Array:
         return blob(centre, semi_axes) | blob((-centre[0], *centre[1:]), semi_axes)
@@ -73,8 +63,8 @@ def synthetic_head() -> Phantom:
         activity[mask], labels[mask] = level, index
     mumap = np.where(skull, BONE_PER_CM, WATER_PER_CM) * body
     names = {index: name for index, (name, _, _) in enumerate(parts, 1)}
-    volumes = (Volume(data.astype(np.float32), grid.affine) for data in (activity, mumap))
-    return Phantom(next(volumes), next(volumes), Regions(Volume(labels, grid.affine), names))
+    regions = Regions(Volume(labels, grid.affine), names)
+    return Head(regions, Volume(activity.astype("f4"), grid.affine), Volume(mumap.astype("f4"), grid.affine))
 
 
 def restless_poses(duration_s: float) -> Poses:

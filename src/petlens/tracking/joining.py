@@ -34,9 +34,8 @@ def join(track: Track, smoothed: Poses, given: Poses) -> Track:
         if len(frames) == 0:
             continue
         # A row is a mean over its frames, so it moves them together and leaves the motion within it alone.
-        within = smoothed.parameters[frames] - np.average(
-            smoothed.parameters[frames], axis=0, weights=overlap_s[frames]
-        )
+        spanned = smoothed.parameters[frames]
+        within = spanned - np.average(spanned, axis=0, weights=overlap_s[frames])
         variance = error**2 + within.var(0) + np.maximum(apart[row] - 3 * error, 0) ** 2 * seen[row]
         weights = overlap_s[frames, None] / max(stop_s - start_s, 1e-3) / variance
         information[frames] += weights[:, None] * np.eye(6)

@@ -4,12 +4,11 @@ Uptake changes smoothly in space, or by kind of tissue. Each period's residual i
 courses that stand above the noise are kept, and the pose that they would be mistaken for is subtracted.
 """
 
-from itertools import combinations_with_replacement
-
 import numpy as np
 from scipy import linalg, ndimage
 
-from petlens.core.compute import Array
+from petlens.core.compute import Array, each
+from petlens.imaging.changes import HEAD_RADIUS_MM, polynomials
 from petlens.tracking.matching import Evidence
 from petlens.tracking.template import Template, masked_blur
 
@@ -18,8 +17,7 @@ VIEWS = slice(None, None, 2)
 
 def _changes(template: Template) -> list[Array]:
     image, head, step_mm = template.image, template.support, template.lines.step_mm
-    places = template.places_mm / np.float32(80)
-    powers = [np.prod(axes, axis=0) for degree in (1, 2, 3) for axes in combinations_with_replacement(places, degree)]
+    places = template.places_mm / HEAD_RADIUS_MM
     soft = ndimage.gaussian_filter(image, 2 / step_mm)
     level = soft / np.percentile(soft[head], 90)
     contrast = soft / (masked_blur(image, head, 12 / step_mm) + np.float32(1e-3) * soft.max())
@@ -29,9 +27,9 @@ def _changes(template: Template) -> list[Array]:
     kinds += [np.clip((contrast - edge) / 0.3, 0, 1) for edge in (0.6, 0.9, 1.2)]
     kinds += [np.clip((depth_mm - edge) / width, 0, 1) for edge, width in ((6, 6), (12, 8), (20, 15), (35, 25))]
     mixed = [kind * place for kind in (kinds[1], kinds[5]) for place in places]
-    blurs = [ndimage.gaussian_filter(image, sigma_mm / step_mm) for sigma_mm in (3, 8, 25)]
+    blurs = each(lambda sigma_mm: ndimage.gaussian_filter(image, sigma_mm / step_mm), (3, 8, 25))
     hazes = [blurs[2] * place for place in places]  # scatter, which follows the trues only roughly
-    return [image * head * factor for factor in powers + kinds + mixed] + blurs + hazes
+    return [image * head * factor for factor in polynomials(places) + kinds + mixed] + blurs + hazes
 
 
 class Redistribution:
@@ -40,7 +38,7 @@ class Redistribution:
         self._used = template.project(template.support.astype(np.float32), VIEWS) > 0
         self._weight = 1 / (model[self._used] + template.background)
         rows = [table[VIEWS][self._used] for table in template.tables]
-        rows += [template.project(change, VIEWS)[self._used] for change in _changes(template)]
+        rows += each(lambda change: template.project(change, VIEWS)[self._used], _changes(template))
         self._basis = np.array(rows)
 
     def measure(self, evidence: Evidence) -> tuple[Array, Array]:

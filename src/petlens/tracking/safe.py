@@ -42,9 +42,8 @@ def steady_components(frames: Frames) -> Array:
     noise = 1.3 * degree * np.median((rows**2).sum(1))
     aside = max(float((trends**2).sum() - (along**2).sum() - noise), 0)
     scores = scores + courses @ trends @ patterns * np.clip(1.5 - aside / ((along**2).sum() + 1e-9), 0, 1)
-    return frames.spread(
-        (scores * kept)[:, : max(len(power) - 1, 1)] * 100 / np.sqrt(frames.totals[frames.filled].mean())
-    )
+    shrunk = (scores * kept)[:, : max(len(power) - 1, 1)]
+    return frames.spread(shrunk * 100 / np.sqrt(frames.totals[frames.filled].mean()))
 
 
 def safe(known: Samples, poses: Array, wanted: Samples) -> Array:

@@ -8,8 +8,9 @@ image explains: the part of attenuation and scatter that is not the projection o
 import numpy as np
 from scipy import ndimage
 
-from petlens.core.compute import Array
+from petlens.core.compute import Array, each, stream
 from petlens.core.volume import Volume
+from petlens.imaging.changes import rigid_motions
 from petlens.physics.lines import ALL, LineGrid
 
 SUBSETS = 7
@@ -71,22 +72,22 @@ class Template:
         sigma_mm = 2.0 * (lack**0.3 - 1) ** 0.7
         self.image = ndimage.gaussian_filter(self._estimate, sigma_mm / self.lines.step_mm, mode="nearest")
         model = self.project(self.image) + self._floor * self._factor
-        seen, expected = _smooth_lines(counts), _smooth_lines(exposure * model)
+        seen, expected = each(_smooth_lines, [counts, exposure * model])
         damping = 0.01 * expected.max() + 2
         change = _doubled(np.clip((seen + damping) / (expected + damping), 0.3, 3))
         self._factor *= change
         self.tables = np.empty((7, *self.lines.shape), np.float32)
         self.tables[0] = model * change
         self.motion_images = self._derivatives(exposure)
-        for channel, image in enumerate(self.motion_images, 1):
-            self.tables[channel] = self.project(image)
+        for channel, table in enumerate(stream(self.project, self.motion_images), 1):
+            self.tables[channel] = table
 
     def _update(self, counts: Array, exposure: Array, views: slice) -> None:
         model = self.project(self._estimate, views) + self._floor * self._factor[views]
         weight = self._factor[views] / (model + self.background)
-        seen, expected = (
-            self.lines.backproject(weight * table, views, self._inside[..., 0]).data
-            for table in (counts[views], exposure[views] * model)
+        seen, expected = each(
+            lambda table: self.lines.backproject(weight * table, views, self._inside[..., 0]).data,
+            [counts[views], exposure[views] * model],
         )
         damping = np.float32(0.02) * expected.max()
         self._estimate *= np.clip((seen + damping) / (expected + damping), 0.3, 3)
@@ -103,6 +104,5 @@ class Template:
         core = self.support & ndimage.binary_erosion(self._inside, iterations=3)
         trust = ndimage.gaussian_filter(core * np.clip(6 * seen / seen.max() - 0.5, 0, 1), 1)
         taps = np.array([1, -9, 45, 0, -45, 9, -1]) / (60 * self.lines.step_mm)
-        gx, gy, gz = (ndimage.correlate1d(self.image, taps, axis, mode="nearest") * trust for axis in range(3))
-        x, y, z = self.places_mm
-        return [gx, gy, gz, y * gz - z * gy, z * gx - x * gz, x * gy - y * gx]
+        gradient = [ndimage.correlate1d(self.image, taps, axis, mode="nearest") * trust for axis in range(3)]
+        return rigid_motions(gradient, self.places_mm)

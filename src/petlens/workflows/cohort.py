@@ -1,8 +1,6 @@
 """A BIDS cohort, scan by scan on a Dask cluster, and its summary."""
 
-import os
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -18,12 +16,12 @@ from petlens.io.output import Stage
 from petlens.io.tables import write_table
 from petlens.io.text import PathLike
 from petlens.workflows import derivatives
+from petlens.workflows.cluster import run_scans
 from petlens.workflows.result import Result
 
 if TYPE_CHECKING:
     from petlens.report.content import Section
 
-WORKER_BYTES = 4e9
 MEASURES = {
     "mean_displacement_mm": "motion",
     "max_displacement_mm": "a large movement",
@@ -51,13 +49,9 @@ class CohortResult(Result):
         return [Stage("group", {}, {}, {"group.tsv": partial(write_table, table=self.table)})]
 
     def _describe(self) -> list["Section"]:
-        from petlens.report.studies import cohort_section
+        from petlens.report.cohort import cohort_section
 
-        return [
-            cohort_section(
-                self.table, {name: f"{name}.html" for name in sorted(self.table.query("status == 'done'")["scan"])}
-            )
-        ]
+        return [cohort_section(self.table)]
 
 
 def _table(scans: list[BidsScan], out: Path) -> pd.DataFrame:
@@ -73,64 +67,10 @@ def _table(scans: list[BidsScan], out: Path) -> pd.DataFrame:
     excess = values - values.median()
     scores = (excess / np.maximum(1.4826 * excess.abs().median(), 0.2 / 3.5 * values.median())).fillna(0)
     reasons = scores.idxmax(axis=1).map(MEASURES).where(scores.max(axis=1) > 3.5)
-    table.insert(2, "outlier", reasons.where(table["status"] == "done", table["status"]))
-    return table.loc[
-        scores.max(axis=1).where(table["status"] == "done", np.inf).sort_values(ascending=False, kind="stable").index
-    ].reset_index(drop=True)
-
-
-def _attempt(scan: BidsScan, out: Path, options: Mapping[str, Any], threads: int, gpu: bool) -> str | None:
-    """None, or why the scan failed. No fault in one scan may stop the others."""
-    try:
-        compute.set_threads(threads)
-        compute.set_device("cuda" if gpu else "cpu")
-        derivatives.process(scan, out, options)
-    except Exception as error:
-        return str(error) if isinstance(error, InputError | OSError) else f"{type(error).__name__}: {error}"
-    return None
-
-
-def local_cluster(workers: int) -> Any:
-    """Processes that take one scan each, and listen on the loopback interface alone."""
-    from distributed import LocalCluster
-
-    loopback = "127.0.0.1:0"
-    return LocalCluster(
-        n_workers=workers,
-        threads_per_worker=1,
-        host="127.0.0.1",
-        dashboard_address=loopback,
-        worker_dashboard_address=loopback,
-        scheduler_kwargs={"dashboard": False},
-        memory_limit=0,
-        silence_logs=50,
-    )
-
-
-def _outcomes(
-    scans: list[BidsScan], out: Path, options: Mapping[str, Any], scheduler: str | None, workers: int | None
-) -> Iterator[tuple[BidsScan, str | None]]:
-    if scheduler is None and workers is None:
-        memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else np.inf
-        workers = max(int(min(compute.threads() // 2, memory // WORKER_BYTES)), 1)
-    workers = min(workers or 1, len(scans))
-    if scheduler is None and workers <= 1:
-        yield from ((scan, _attempt(scan, out, options, compute.threads(), compute.on_gpu())) for scan in scans)
-        return
-    from distributed import Client, KilledWorker, as_completed
-
-    with ExitStack() as stack:
-        client = stack.enter_context(Client(scheduler or stack.enter_context(local_cluster(workers)), timeout=20))
-        # A scheduler's workers were given their cores as task slots, so each scan there takes one.
-        threads = 1 if scheduler else max(compute.threads() // workers, 1)
-        futures = {
-            client.submit(_attempt, scan, out, options, threads, compute.on_gpu(), pure=False): scan for scan in scans
-        }
-        for future in as_completed(futures):
-            try:
-                yield futures[future], future.result()
-            except KilledWorker:
-                yield futures[future], "every worker that took it was killed, perhaps for lack of memory"
+    done = table["status"] == "done"
+    table.insert(2, "outlier", reasons.where(done, table["status"]))
+    urgency = scores.max(axis=1).where(done, np.inf)
+    return table.loc[urgency.sort_values(ascending=False, kind="stable").index].reset_index(drop=True)
 
 
 def bids(
@@ -163,8 +103,10 @@ def bids(
     root, out = Path(bids_dir).resolve(), Path(out_dir).resolve()
     if level not in ("participant", "group"):
         raise InputError(f"unknown level {level!r}: choose participant or group")
-    if root == out or (freesurfer is not None and not Path(freesurfer).is_dir()):
-        raise InputError("OUT_DIR must not be the dataset itself" if root == out else f"{freesurfer} is not a folder")
+    if root == out:
+        raise InputError("OUT_DIR must not be the dataset itself")
+    if freesurfer is not None and not Path(freesurfer).is_dir():
+        raise InputError(f"{freesurfer} is not a folder")
     check_range("--workers", 1 if workers is None else workers, 1, 1024)
     scans = find_scans(root, participants, sessions, runs, None if freesurfer is None else Path(freesurfer).resolve())
     if level == "group":
@@ -174,11 +116,12 @@ def bids(
         result.save(out)
         return result
     derivatives.describe_dataset(out)
-    options |= {"names": Path(options["names"]).resolve()} if "names" in options else {}
-    due, processed, failed = [scan for scan in scans if not derivatives.is_current(scan, out, options)], [], {}
-    for scan, cause in compute.progress(
-        _outcomes(due, out, options, scheduler, workers) if due else (), len(due), "Scans"
-    ):
+    if "names" in options:
+        options["names"] = Path(options["names"]).resolve()
+    due = [scan for scan in scans if not derivatives.is_current(scan, out, options)]
+    outcomes = run_scans(due, out, options, scheduler, workers)
+    processed, failed = [], {}
+    for scan, cause in compute.progress(outcomes, len(due), "Scans"):
         if cause is None:
             processed.append(scan.name)
         else:

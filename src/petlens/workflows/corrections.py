@@ -7,7 +7,7 @@ import numpy as np
 from petlens.core.compute import Array
 from petlens.core.efficiency import Efficiency
 from petlens.core.errors import InputError
-from petlens.core.poses import Poses, translation
+from petlens.core.poses import Poses
 from petlens.core.scan import Scan
 from petlens.core.volume import Volume
 from petlens.imaging.alignment import align_mumap, check_covered, covered
@@ -21,6 +21,15 @@ from petlens.reconstruction.preview import coarse_image, find_head, image_grid
 SINGLES_PROMPTS = 3e8
 ALIGNING_PROMPTS = (5e5, 6e6)  # the fewest that can, and the most that are used
 MIN_PROMPTS = 1000
+NOT_MADE = {
+    "ATTN SCAT": (
+        "There is no attenuation map: the image is not corrected for attenuation or scatter, and is not quantitative."
+    ),
+    "RAN": "The scan holds no delayed events, so randoms are not corrected.",
+    "DECY": "The scan does not give the half-life, so decay is not corrected.",
+    "DTIM": "Dead time is not corrected: that needs a norm file, and singles rates in the scan.",
+    "PMOT": "No poses were given, so motion is not corrected.",
+}
 
 
 class Corrections:
@@ -36,59 +45,37 @@ class Corrections:
         align: bool,
     ) -> None:
         self.scan, self.norm = scan, norm
-        self.notes, self.facts, self.applied = list(scan.notes), {}, ["NORM"]
+        self.notes = list(scan.notes)
+        self.facts: dict[str, str] = {}
         self.mumap_shift_mm: float | None = None
         blocks = scan.blocks()
         if scan.prompts.sum(dtype=np.int64) < MIN_PROMPTS:
             raise InputError(f"the scan holds under {MIN_PROMPTS:,} prompts, too few for an image")
         singles = estimate_singles(scan, blocks, SINGLES_PROMPTS)
-        efficiency = norm.efficiency(scan.scanner) if norm else scan.efficiency()
-        self.facts["Efficiencies"] = (
-            "the norm file"
-            if norm
-            else "the scan's own tables"
-            if efficiency
-            else "geometry, and crystals estimated from the delayeds"
-        )
-        self.model = Model(
-            scan, self._poses(poses), efficiency or Efficiency.of_crystals(singles.efficiency), singles.rates
-        )
+        if norm is not None:
+            efficiency, self.facts["Efficiencies"] = norm.efficiency(scan.scanner), "the norm file"
+        elif (own := scan.efficiency()) is not None:
+            efficiency, self.facts["Efficiencies"] = own, "the scan's own tables"
+        else:
+            efficiency = Efficiency.of_crystals(singles.efficiency)
+            self.facts["Efficiencies"] = "geometry, and crystals estimated from the delayeds"
+        self.model = Model(scan, self._poses(poses), efficiency, singles.rates)
         if hardware is not None:
             self.model = replace(self.model, hardware=Attenuation.of(hardware, scan.scanner.max_slope, 3.5, 126))
         self.head = find_head(self.model, blocks)
         if mumap is not None:
             self.model = self.model.with_mumap(self._placed(mumap, blocks, align))
-        self._record(
-            "ATTN SCAT",
-            mumap is not None,
-            (
-                "There is no attenuation map: the image is not corrected for attenuation or scatter, and is not "
-                "quantitative."
-            ),
-        )
-        self._record(
-            "",
-            hardware is not None or mumap is None,
-            "There is no hardware map, so attenuation by the bed and coils is not corrected.",
-        )
-        self._record(
-            "RAN", bool(scan.delayeds.any()), "The scan holds no delayed events, so randoms are not corrected."
-        )
-        self._record(
-            "DECY",
-            scan.acquisition.half_life_s is not None,
-            "The scan does not give the half-life, so decay is not corrected.",
-        )
-        self._record(
-            "DTIM",
-            norm is not None and len(scan.singles) > 0,
-            "Dead time is not corrected: that needs a norm file, and singles rates in the scan.",
-        )
-        self._record("PMOT", poses is not None, "No poses were given, so motion is not corrected.")
-
-    def _record(self, codes: str, made: bool, otherwise: str) -> None:
-        self.applied += codes.split() * bool(made)
-        self.notes += [otherwise] * (not made)
+        made = {
+            "ATTN SCAT": mumap is not None,
+            "RAN": scan.delayeds.any(),
+            "DECY": scan.acquisition.half_life_s is not None,
+            "DTIM": norm is not None and len(scan.singles) > 0,
+            "PMOT": poses is not None,
+        }
+        self.applied = ["NORM", *(code for codes, done in made.items() if done for code in codes.split())]
+        if hardware is None and mumap is not None:
+            self.notes.append("There is no hardware map, so attenuation by the bed and coils is not corrected.")
+        self.notes += [NOT_MADE[codes] for codes, done in made.items() if not done]
 
     def _poses(self, poses: Poses | None) -> Poses:
         duration_s = self.scan.duration_s
@@ -114,11 +101,10 @@ class Corrections:
         uncorrected = coarse_image(self.model, blocks, grid, 30 if enough else 10, ALIGNING_PROMPTS[1])
         if not (align and enough):
             check_covered(covered(uncorrected, mumap, np.eye(4)))
-            self.facts["Attenuation map"] = "used where it was" + ": the scan has too few counts to align it" * align
+            why = ": the scan has too few counts to align it" if align else ""
+            self.facts["Attenuation map"] = f"used where it was{why}"
             return mumap
-        found = align_mumap(
-            uncorrected, mumap, [np.eye(4), translation(np.array([0, 0, -self.scan.acquisition.bed_mm]))]
-        )
+        found = align_mumap(uncorrected, mumap, [np.eye(4), self.scan.acquisition.from_dicom(mr=False)])
         self.mumap_shift_mm = found.shift_mm
         self.facts["Attenuation map"] = f"aligned to the head, which moved it by up to {found.shift_mm:.1f} mm"
         return mumap.moved(found.matrix)
@@ -133,6 +119,5 @@ class Corrections:
         counts = np.bincount(bucket[near].astype(int), minlength=SINGLES_BUCKETS)
         sums = np.bincount(bucket[near].astype(int), rate[near], SINGLES_BUCKETS)
         rates = np.where(counts > 0, sums / np.maximum(counts, 1), rate[near].mean())
-        return replace(
-            self.model, efficiency=self.model.efficiency.scaled(self.norm.live_fraction(self.scan.scanner, rates))
-        )
+        live = self.norm.live_fraction(self.scan.scanner, rates)
+        return replace(self.model, efficiency=self.model.efficiency.scaled(live))

@@ -71,15 +71,8 @@ def _key(scan: BidsScan, options: Mapping[str, Any]) -> str:
     files = sorted(path for home in homes for path in home.iterdir() if path.is_file())
     files += [Path(options["names"])] if "names" in options else []
     stamps = [(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in files]
-    return digest(
-        [
-            version("petlens"),
-            stamps,
-            len(scan.mr),
-            sorted(scan.files),
-            {key: str(value) for key, value in sorted(options.items())},
-        ]
-    )
+    settings = {key: str(value) for key, value in sorted(options.items())}
+    return digest([version("petlens"), stamps, len(scan.mr), sorted(scan.files), settings])
 
 
 def is_current(scan: BidsScan, out: Path, options: Mapping[str, Any]) -> bool:
@@ -98,7 +91,8 @@ def _simultaneous(scan: Scan, paths: list[Path]) -> list[Path]:
         with suppress(InputError):
             series = read_mr([path])
             start_s = mr_start_s(scan, series)
-            kept += [path] * (len(series.volumes) > 1 and -series.onset_s[-1] < start_s < scan.duration_s)
+            if len(series.volumes) > 1 and -series.onset_s[-1] < start_s < scan.duration_s:
+                kept.append(path)
     return kept
 
 
@@ -115,7 +109,8 @@ def _summary(result: RunResult) -> dict[str, Any]:
 
 
 def _publications(scan: BidsScan, saved: Path) -> dict[Path, Writer]:
-    stem, seg = f"{scan.folder}/{scan.name}", f"_seg-{scan.segmentation}" * bool(scan.segmentation)
+    stem = f"{scan.folder}/{scan.name}"
+    seg = f"_seg-{scan.segmentation}" if scan.segmentation else ""
     names = {
         **{
             f"{plain}pet{ending}": f"{stem}_desc-{desc}_pet{ending}"
@@ -148,10 +143,8 @@ def _record(out: Path, scan: BidsScan, files: dict[Path, Writer], content: dict[
     names = [name.as_posix() for name in files] or sorted(earlier)
     for stale in earlier - set(names):
         (out / stale).unlink(missing_ok=True)
-    write_atomically(
-        out / "logs" / scan.name / RECORD,
-        partial(write_json, content={"format_version": FORMAT_VERSION, "files": names, **content}),
-    )
+    record = {"format_version": FORMAT_VERSION, "files": names, **content}
+    write_atomically(out / "logs" / scan.name / RECORD, partial(write_json, content=record))
 
 
 def record_failure(scan: BidsScan, out: Path) -> None:

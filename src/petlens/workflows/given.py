@@ -6,10 +6,10 @@ import numpy as np
 
 from petlens.core.compute import each
 from petlens.core.errors import InputError, check_range
-from petlens.core.poses import Poses, to_parameters, translation
-from petlens.core.scan import Scan
+from petlens.core.poses import Poses, to_parameters
+from petlens.core.scan import DAY_S, Scan
 from petlens.core.volume import Volume
-from petlens.io.mr import DAY_S, MrSeries
+from petlens.io.mr import MrSeries
 from petlens.tracking.clock import Agreement
 
 
@@ -23,12 +23,8 @@ class Given:
 
 
 def mr_start_s(scan: Scan, series: MrSeries) -> float:
-    """From the two clocks.
-
-    Without the PET's local time, its GMT stands in, and the check of the signal catches a zone.
-    """
-    acquisition = scan.acquisition
-    pet_s = acquisition.start_gmt_s if acquisition.start_local_s is None else acquisition.start_local_s
+    """From the two clocks. If the PET's is in another zone, the check against its signal catches that."""
+    pet_s = scan.acquisition.clock_s
     if series.clock_s is None or pet_s is None:
         lacking = "the MR series has no AcquisitionTime" if series.clock_s is None else "the scan has no study time"
         raise InputError(f"{lacking}: give the scan time at which the first volume began with --mr-start")
@@ -42,7 +38,7 @@ def realign(scan: Scan, series: MrSeries, start_s: float | None) -> Given:
     check_range("--mr-start", start_s, -1e6, 1e6)
     if len(series.volumes) < 2:
         raise InputError("too few poses: the MR series has one volume, and at least 2 are needed")
-    to_pet = translation(np.array(scan.acquisition.gantry_offset_mm) - (0, 0, scan.acquisition.bed_mm))
+    to_pet = scan.acquisition.from_dicom(mr=True)
     first, *later = (volume.moved(to_pet) for volume in series.volumes)
     matrices = [np.eye(4), *each(Realigner(first).pose, later, "Registering MR")]
     return Given(Poses(series.onset_s + start_s, series.duration_s, to_parameters(np.array(matrices))), start_s, first)
@@ -50,17 +46,14 @@ def realign(scan: Scan, series: MrSeries, start_s: float | None) -> Given:
 
 def in_scan(poses: Poses, duration_s: float) -> Poses:
     """The rows that fall in the scan: by their middle, or by holding its start or end."""
-    return poses[
-        (poses.onset_s + poses.duration_s * 0.999 >= 0) & (poses.onset_s < duration_s + 1e-6 * (poses.duration_s == 0))
-    ]
+    ends_late_enough = poses.onset_s + poses.duration_s * 0.999 >= 0
+    return poses[ends_late_enough & (poses.onset_s < duration_s + 1e-6 * (poses.duration_s == 0))]
 
 
 def _remedy(given: Given, lag_s: float) -> str:
-    return (
-        f"if that is right, give --mr-start {(given.start_s or 0) + lag_s:.1f}"
-        if given.start_s is not None
-        else f"add {lag_s:+.1f} s to their times"
-    )
+    if given.start_s is None:
+        return f"add {lag_s:+.1f} s to their times"
+    return f"if that is right, give --mr-start {given.start_s + lag_s:.1f}"
 
 
 def check_clock(given: Given, agreement: Agreement, duration_s: float, tolerance_mm: float | None) -> str:

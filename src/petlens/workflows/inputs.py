@@ -48,6 +48,7 @@ def command(function: Callable[Options, Returned]) -> Callable[Options, Returned
 class Inputs:
     def __init__(self) -> None:
         self.sources: Sources = {}
+        self.notes: list[str] = []
         self.acquisition = Acquisition()
 
     def scan(self, source: ScanLike) -> Scan:
@@ -68,6 +69,12 @@ class Inputs:
         self.sources[role] = image.files
         return image
 
+    def activity(self, role: str, source: ImageLike) -> Volume:
+        volume, cleared = images.as_activity(self.image(role, source))
+        if cleared:
+            self.notes.append(f"{cleared:,} voxels of the {role} were NaN or negative, and are taken as no activity.")
+        return volume
+
     def attenuation(self, role: str, source: ImageLike | None) -> Volume | None:
         return None if source is None else images.as_attenuation(self.image(role, source), tissue=role == "mumap")
 
@@ -82,6 +89,11 @@ class Inputs:
             raise InputError("the names are not for these labels: no index matches")
         return Regions(regions.labels, known)
 
+    def optional_regions(self, labels: LabelsLike | None, names: NamesLike | None = None) -> Regions | None:
+        if labels is None and names is not None:
+            raise InputError("--names needs --labels")
+        return None if labels is None else self.regions(labels, names)
+
     def poses(self, source: PosesLike) -> Poses:
         if isinstance(source, Poses):
             if not np.isfinite(source.parameters).all():
@@ -92,6 +104,12 @@ class Inputs:
         poses = file.read()
         self.sources["poses"] = file.files
         return poses
+
+    def motion_to_undo(self, source: PosesLike | None, reference_s: tuple[float, float] | None) -> Poses | None:
+        if source is None:
+            return None
+        poses = self.poses(source)
+        return poses if reference_s is None else poses.relative_to(*reference_s)
 
     def norm(self, source: NormLike | None) -> Norm | None:
         if source is None:

@@ -2,109 +2,31 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 
 from petlens.core.compute import Array
 from petlens.core.errors import InputError
 from petlens.core.poses import Poses, brain_points_mm, spread_mm, translation
 from petlens.core.scan import Scan
-from petlens.core.volume import Grid, Volume
 from petlens.io.mr import read_mr
-from petlens.io.output import Stage, Writer
-from petlens.io.pose_table import pose_frame, write_pose_table
-from petlens.io.realignments import write_fsl, write_itk
-from petlens.io.tables import write_table
 from petlens.io.text import PathLike
 from petlens.tracking import clock
 from petlens.tracking.joining import join
-from petlens.tracking.movements import Movements
 from petlens.tracking.regression import PUBLISHED, Samples, during, leave_one_out_mm
 from petlens.tracking.safe import safe, steady_components
 from petlens.tracking.sinograms import Frames, short_frames
 from petlens.tracking.tracker import Track, track
 from petlens.workflows.given import Given, check_clock, in_scan, realign
 from petlens.workflows.info import info
-from petlens.workflows.inputs import Inputs, LabelsLike, PosesLike, ScanLike, Sources, command
-from petlens.workflows.result import Result
-
-if TYPE_CHECKING:
-    from petlens.report.content import Section
+from petlens.workflows.inputs import Inputs, LabelsLike, PosesLike, ScanLike, command
+from petlens.workflows.motion_result import MotionResult
 
 ESTIMATORS = PUBLISHED | {"safe": safe}
 METHODS = ("auto", "track", *ESTIMATORS)
 SURROGATES = {"pca": Frames.principal_components, "rate": Frames.count_rate, "moments": Frames.moments}
 REFERENCE_S = 10.0
-
-
-@dataclass(eq=False)
-class MotionResult(Result):
-    """The head's pose in every frame.
-
-    Attributes:
-        poses: a row per frame.
-        method: the one that was used.
-        given: the given or MR poses that fall in the scan, if any.
-        leave_one_out_mm: for a regression, its MMD at given poses that it was not trained on.
-    """
-
-    command = "motion"
-    title = "Head motion"
-    poses: Poses
-    method: str
-    points_mm: Array
-    given: Poses | None = None
-    leave_one_out_mm: float | None = None
-    reference: Volume | None = None
-    remarks: list[str] = field(default_factory=list)
-    facts: dict[str, str] = field(default_factory=dict)
-    settings: dict[str, Any] = field(default_factory=dict)
-    sources: Sources = field(default_factory=dict)
-
-    @property
-    def table(self) -> pd.DataFrame:
-        """The content of pose.tsv."""
-        return pose_frame(self.poses)
-
-    @property
-    def movements(self) -> Movements:
-        return Movements(self.poses, self.points_mm)
-
-    def _stages(self) -> list[Stage]:
-        movements, grid = self.movements, Grid.centred((64, 64, 64), 4.0, np.zeros(3))
-        reference = self.reference or Volume(np.zeros(grid.shape, np.uint8), grid.affine)
-        files: dict[str, Writer] = {
-            "pose.tsv": partial(write_pose_table, poses=self.poses),
-            "movements.tsv": partial(write_table, table=movements.table()),
-            "pose_itk.tfm": partial(write_itk, poses=self.poses),
-            "pose_fsl.mat": partial(write_fsl, poses=self.poses, reference=reference),
-        }
-        if self.given is not None and self.reference is not None:
-            files["mr_pose.tsv"] = partial(write_pose_table, poses=self.given)
-        summary = {
-            "method": self.method,
-            "mean_displacement_mm": float(movements.displacement_mm.mean()),
-            "max_displacement_mm": float(movements.displacement_mm.max()),
-            "blur_mm": movements.blur_mm,
-            "needs_correction": movements.needs_correction,
-            "leave_one_out_mm": self.leave_one_out_mm,
-        }
-        return [Stage("motion", self.sources, self.settings, files, summary)]
-
-    def _describe(self) -> list["Section"]:
-        from petlens.report.motion import motion_section
-
-        section = motion_section(
-            self.movements, self.given, self.method, self.settings["surrogate"], self.settings["frame_s"]
-        )
-        if self.leave_one_out_mm is not None:
-            section.text.append(f"The leave-one-out error at the given poses is {self.leave_one_out_mm:.2f} mm.")
-        section.notes, section.facts = self.remarks, self.facts
-        return [section]
 
 
 def signals_for(frames: Frames, method: str, surrogate: str) -> Array:
@@ -116,7 +38,8 @@ def _tracked(scan: Scan, frames: Frames, measured: Track, given: Given | None, p
     assert poses.tracked is not None
     if given is None:
         start_s = float(poses.onset_s[poses.tracked][0])
-        start_s *= start_s >= REFERENCE_S
+        if start_s < REFERENCE_S:
+            start_s = 0.0
         facts = {"Reference position": f"the mean from {start_s:g} to {start_s + REFERENCE_S:g} s"}
         return MotionResult(poses.relative_to(start_s, start_s + REFERENCE_S), "track", points_mm, facts=facts)
     centred = measured.about_centre(poses)
@@ -146,14 +69,8 @@ def _regressed(scan: Scan, frames: Frames, given: Given, method: str, surrogate:
             f"{len(inside)} poses cannot fix the {signals.shape[1] + 1} weights of a linear fit; the smallest "
             "exact fit is used."
         )
-    return MotionResult(
-        poses,
-        method,
-        points_mm,
-        inside,
-        leave_one_out_mm(ESTIMATORS[method], known, inside.parameters, points_mm),
-        remarks=remarks,
-    )
+    error_mm = leave_one_out_mm(ESTIMATORS[method], known, inside.parameters, points_mm)
+    return MotionResult(poses, method, points_mm, inside, error_mm, remarks=remarks)
 
 
 def estimate(
@@ -230,10 +147,9 @@ def motion(
         )
     if reference_s is not None:
         undo = np.linalg.inv(result.poses.mean_over(*reference_s))
-        result.poses, result.given = (
-            result.poses.composed(np.eye(4), undo),
-            result.given and result.given.composed(np.eye(4), undo),
-        )
+        result.poses = result.poses.composed(np.eye(4), undo)
+        if result.given is not None:
+            result.given = result.given.composed(np.eye(4), undo)
         result.facts["Reference position"] = f"the mean from {reference_s[0]:g} to {reference_s[1]:g} s"
     result.remarks, result.facts = scan.notes + result.remarks, {"Scan": info(scan).line(), **result.facts}
     result.settings = {

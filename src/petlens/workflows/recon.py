@@ -9,11 +9,9 @@ from petlens.core import limits
 from petlens.core.compute import Array, progress
 from petlens.core.errors import InputError, check_range
 from petlens.core.regions import Regions
-from petlens.core.scan import Scan
 from petlens.core.volume import Volume
-from petlens.imaging import alignment
-from petlens.imaging.resampling import region_means, smooth
-from petlens.reconstruction.frames import COARSE_PROMPTS, Converged, converge, ignoring_motion, refine, windows_s
+from petlens.imaging.resampling import smooth
+from petlens.reconstruction.frames import COARSE_PROMPTS, Converged, converge, ignoring_motion, refine
 from petlens.reconstruction.preview import image_grid
 from petlens.workflows.corrections import Corrections
 from petlens.workflows.info import info
@@ -27,8 +25,10 @@ from petlens.workflows.inputs import (
     ScanLike,
     command,
 )
+from petlens.workflows.labels import placed_labels
 from petlens.workflows.recon_result import UNCALIBRATED, ReconResult
 from petlens.workflows.sidecar import pet_sidecar
+from petlens.workflows.windows import windows_of
 
 RANGES = {
     "voxel_mm": ("--voxel", 0.5, 8),
@@ -39,33 +39,21 @@ RANGES = {
 }
 
 
-def window_of(scan: Scan, start_s: float | None, stop_s: float | None, frames: str | None = None) -> Array:
-    start_s, stop_s = start_s or 0.0, scan.duration_s if stop_s is None else stop_s
-    if not 0 <= start_s < min(stop_s, scan.duration_s) or np.isnan(stop_s):
-        raise InputError(
-            f"the window {start_s:g} to {stop_s:g} s holds none of the scan, which lasts {scan.duration_s:g} s"
-        )
-    windows = windows_s(frames, start_s, min(stop_s, scan.duration_s))
-    if not any(scan.prompts[scan.blocks(*window)].any() for window in windows):
-        raise InputError(f"the scan holds no prompts between {windows[0, 0]:g} and {windows[-1, 1]:g} s")
-    return windows
-
-
-def check_options(scan: Scan, mumap: Volume | None, regions: Regions | None, options: Mapping[str, Any]) -> None:
+def check_options(mumap: Volume | None, regions: Regions | None, options: Mapping[str, Any]) -> None:
     for key, (option, low, high) in RANGES.items():
         if options.get(key) is not None:
             check_range(option, options[key], low, high)
-    window_of(scan, options.get("start_s"), options.get("stop_s"), options.get("frames"))
     if options.get("calibration") is not None and mumap is None:
         raise InputError("--calibration needs --mumap: without attenuation correction, values are not Bq/mL")
     if wanted := options.get("reference_region"):
         if regions is None:
             raise InputError("--reference-region needs --labels")
-        regions.choose([wanted] if isinstance(wanted, str) else wanted)
+        regions.choose(wanted)
 
 
-def reconstruct(corrections: Corrections, windows: Array, settings: dict[str, Any]) -> ReconResult:
-    scan, grid = corrections.scan, image_grid(corrections.model, corrections.head, settings["voxel_mm"])
+def _reconstruct(corrections: Corrections, windows: Array, settings: dict[str, Any]) -> ReconResult:
+    scan = corrections.scan
+    grid = image_grid(corrections.model, corrections.head, settings["voxel_mm"])
     if np.prod(grid.shape, dtype=float) * max(len(windows), 10) > limits.OUTPUT_VOXELS:
         raise InputError(
             f"{len(windows)} frames of {grid.shape} voxels are more than the limit: use larger voxels or fewer frames"
@@ -75,23 +63,21 @@ def reconstruct(corrections: Corrections, windows: Array, settings: dict[str, An
         image = refine(coarse, blocks, grid, settings["iterations"], settings["psf_mm"])
         return smooth(image, settings["smooth_mm"]).data * np.float32(1000 * (settings["calibration"] or 1))
 
-    data, counts = np.zeros((*grid.shape, len(windows)), np.float32), np.zeros((len(windows), 4))
+    data = np.zeros((*grid.shape, len(windows)), np.float32)
+    prompts, delayeds, live_s, scattered = np.zeros((4, len(windows)))
     for frame, window in enumerate(progress(windows, len(windows), "Frames" if len(windows) > 1 else None)):
         blocks = scan.blocks(*window)
         if scan.prompts[blocks].any():
             coarse = converge(corrections.during(*window), blocks, corrections.head)
             data[..., frame] = finished(coarse, blocks)
-            counts[frame] = (
-                *(each[blocks].sum(dtype=float) for each in (scan.prompts, scan.delayeds, scan.live_s)),
-                coarse.scattered,
-            )
+            prompts[frame], delayeds[frame] = scan.prompts[blocks].sum(), scan.delayeds[blocks].sum()
+            live_s[frame], scattered[frame] = scan.live_s[blocks].sum(dtype=float), coarse.scattered
     before = None
     if settings["compare"]:
         blocks = np.concatenate([scan.blocks(*window) for window in windows])
         if len(windows) > 1:
             coarse = converge(corrections.during(windows[0, 0], windows[-1, 1]), blocks, corrections.head)
         before = Volume(finished(ignoring_motion(coarse, blocks), scan.sample(blocks, 2 * COARSE_PROMPTS)), grid.affine)
-    prompts, delayeds, live_s, scattered = counts.T
     unit = UNCALIBRATED if settings["calibration"] is None else "Bq/mL"
     sidecar = pet_sidecar(scan, windows, unit, corrections.applied, settings) | {
         "Prompts": prompts.astype(int).tolist(),
@@ -100,9 +86,9 @@ def reconstruct(corrections: Corrections, windows: Array, settings: dict[str, An
         "ScatterFraction": np.clip(100 * scattered / np.maximum(prompts - delayeds, 1), 0, 100).round(2).tolist(),
         "AttenuationMapShift": corrections.mumap_shift_mm,
     }
-    remarks = corrections.notes + [f"{(prompts == 0).sum()} frames hold no events and are left at zero."] * bool(
-        (prompts == 0).any()
-    )
+    remarks = list(corrections.notes)
+    if empty := np.count_nonzero(prompts == 0):
+        remarks.append(f"{empty} frames hold no events and are left at zero.")
     image = Volume(data if settings["frames"] else data[..., 0], grid.affine)
     return ReconResult(
         image,
@@ -113,25 +99,6 @@ def reconstruct(corrections: Corrections, windows: Array, settings: dict[str, An
         remarks=remarks,
         facts={"Scan": info(scan).line(), **corrections.facts},
         settings=settings,
-    )
-
-
-def placed_labels(image: Volume, regions: Regions, align: bool) -> tuple[Regions, str]:
-    """The labels on the image, and a line that says how they got there."""
-    found = alignment.align_labels(image, regions) if align else None
-    if found is None:
-        if not np.nan_to_num(region_means(image, regions)).any():
-            raise InputError("the labels lie outside the image")
-        return (
-            regions,
-            "used where they were" + f": under {alignment.MIN_LABELLED_ML:g} ml is too little to align" * align,
-        )
-    return (
-        regions.moved(found.matrix),
-        (
-            f"aligned to the image, which moved them by up to {found.shift_mm:.1f} mm; they explain {found.fit:.0%} "
-            "of its variance"
-        ),
     )
 
 
@@ -185,16 +152,13 @@ def recon(
         dicom: also write a DICOM series.
         compare: also reconstruct the window, from up to about 60 million prompts, without motion correction.
     """
-    if labels is None and names is not None:
-        raise InputError("--names needs --labels")
     reference_region = [reference_region] if isinstance(reference_region, str) else list(reference_region)
     inputs = Inputs()
     scan = inputs.scan(scan)
-    windows, undone = window_of(scan, start_s, stop_s, frames), None if poses is None else inputs.poses(poses)
-    if undone is not None and reference_s is not None:
-        undone = undone.relative_to(*reference_s)
-    regions = None if labels is None else inputs.regions(labels, names)
-    maps = inputs.attenuation("hardware", hardware), inputs.attenuation("mumap", mumap)
+    windows = windows_of(scan, start_s, stop_s, frames)
+    undone = inputs.motion_to_undo(poses, reference_s)
+    regions = inputs.optional_regions(labels, names)
+    hardware, mumap = inputs.attenuation("hardware", hardware), inputs.attenuation("mumap", mumap)
     settings = {
         "voxel_mm": voxel_mm,
         "start_s": windows[0, 0].item(),
@@ -210,8 +174,9 @@ def recon(
         "dicom": dicom,
         "compare": compare and poses is not None,
     } | ({} if reference_s is None else {"reference_s": reference_s})
-    check_options(scan, maps[1], regions, settings)
-    result = reconstruct(Corrections(scan, undone, inputs.norm(norm), *maps, align_mumap), windows, settings)
+    check_options(mumap, regions, settings)
+    corrections = Corrections(scan, undone, inputs.norm(norm), hardware, mumap, align_mumap)
+    result = _reconstruct(corrections, windows, settings)
     if regions is not None:
         result.regions, result.facts["Labels"] = placed_labels(result.mean_image, regions, align_labels)
     result.sources = inputs.sources

@@ -14,9 +14,7 @@ from petlens.imaging.resampling import region_means
 from petlens.io.nifti import write_nifti
 from petlens.io.output import Stage, Writer, write_json
 from petlens.io.tables import write_table
-from petlens.workflows.inputs import (
-    Sources,
-)
+from petlens.workflows.inputs import Sources
 from petlens.workflows.result import Result
 
 if TYPE_CHECKING:
@@ -75,9 +73,8 @@ class ReconResult(Result):
         assert self.regions is not None
         chosen, means = self.regions.choose(self.settings["reference_region"]), tacs.to_numpy()[:, 2:]
         level = np.average(means[:, chosen], axis=1, weights=self.regions.volumes_ml[chosen])
-        return pd.DataFrame(
-            np.column_stack([self.windows_s, means / np.where(level > 0, level, np.nan)[:, None]]), columns=tacs.columns
-        )
+        ratios = means / np.where(level > 0, level, np.nan)[:, None]
+        return pd.DataFrame(np.column_stack([self.windows_s, ratios]), columns=tacs.columns)
 
     def _stages(self) -> list[Stage]:
         stem = "nac_pet" if self.mumap is None else "pet"
@@ -102,46 +99,10 @@ class ReconResult(Result):
         return [Stage("recon", self.sources, self.settings, files, self.facts)]
 
     def _describe(self) -> list["Section"]:
-        from petlens.report.content import count_text
         from petlens.report.image import add_curves, image_section
 
-        unit, applied = self.sidecar["Units"], self.sidecar["CorrectedImage"]
-        section = image_section(
-            self.mean_image, self.before, unit, sum(self.sidecar["Prompts"]), self.mumap, self.regions
-        )
+        section = image_section(self.mean_image, self.before, self.sidecar, self.settings, self.mumap, self.regions)
         if len(self.windows_s) > 1 and (tacs := self.tacs) is not None:
-            add_curves(section, tacs, unit)
-        words = {
-            "PMOT": "motion",
-            "ATTN": "attenuation",
-            "SCAT": "scatter",
-            "RAN": "randoms",
-            "DECY": "decay",
-            "DTIM": "dead time",
-        }
-        made = ", ".join(word for code, word in words.items() if code in applied)
-        made = " and ".join(made.rsplit(", ", 1)) or "detector efficiency"
-        section.verdict = (
-            f"The image holds {count_text(sum(self.sidecar['Prompts']))} prompts and is corrected for {made}."
-        )
-        section.verdict += " It is not attenuation-corrected, so it is not quantitative." * (self.mumap is None)
-        section.verdict += f" Its unit, {unit}, is proportional to activity but not calibrated." * (
-            self.mumap is not None and unit == UNCALIBRATED
-        )
-        section.methods = (
-            (
-                f"Images were reconstructed on {self.settings['voxel_mm']:g} mm voxels by "
-                f"{self.sidecar['ReconMethodName']} (Hudson and Larkin 1994; {self.settings['iterations']} "
-                f"iteration{'s' * (self.settings['iterations'] > 1)} of up to 21 subsets, from an image converged on 4 "
-                f"mm voxels) with the projector of Joseph 1982, corrected for {made}."
-            )
-            + " Each event was moved by its own pose, and the sensitivity averaged over the poses (Rahmim et al. 2004)."
-            * ("PMOT" in applied)
-            + " Scatter was a single-scatter simulation (Watson 2000), scaled to the lines that miss the head."
-            * ("SCAT" in applied)
-            + f" Resolution was modelled as a Gaussian of {self.settings['psf_mm']:g} mm."
-            * bool(self.settings["psf_mm"])
-            + f" Images were smoothed by {self.settings['smooth_mm']:g} mm." * bool(self.settings["smooth_mm"])
-        )
+            add_curves(section, tacs, self.sidecar["Units"])
         section.notes, section.facts = self.remarks, self.facts
         return [section]

@@ -24,10 +24,10 @@ from petlens.io import dicom_images
 from petlens.io.archive import digest, read_archive, write_archive
 from petlens.io.interfile import Header, is_interfile
 from petlens.io.mmr_norm import Norm
-from petlens.io.mr import sidecar_of
 from petlens.io.output import fingerprint
 from petlens.io.pose_file import PoseFile
-from petlens.workflows.motion import MotionResult
+from petlens.io.sidecars import with_sidecar
+from petlens.workflows.motion_result import MotionResult
 from petlens.workflows.recon_result import ReconResult
 
 Staged = TypeVar("Staged", MotionResult, ReconResult)
@@ -45,8 +45,7 @@ def _files(path: Path) -> list[Path]:
         return sorted(file for file in path.rglob("*") if file.is_file())
     if dicom_images.dicom_files(path):
         return dicom_images.dicom_files(path.parent)
-    beside = [path] + [sidecar_of(path)] * sidecar_of(path).is_file()
-    return beside + ([Header.read(path).data_file()] if is_interfile(path) else [])
+    return [path, Header.read(path).data_file()] if is_interfile(path) else with_sidecar(path)
 
 
 def _content(value: Any, files: dict[str, Path]) -> Any:
@@ -82,7 +81,8 @@ def staged(folder: Path | None, name: str, work: Callable[..., Staged], **option
     if folder is None:
         return work(**options)
     files: dict[str, Path] = {}
-    path, key = folder / f"{name}.npz", digest([_code(), _content(options, files)])
+    path = folder / f"{name}.npz"
+    key = digest([_code(), _content(options, files)])
     with suppress(OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile, zlib.error):
         stored_key, sums, result = read_archive(path, (MotionResult, ReconResult, Poses, Regions, Volume))
         if stored_key == key:

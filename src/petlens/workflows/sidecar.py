@@ -1,5 +1,4 @@
-"""pet.json, after the BIDS specification for PET. What the scan does not record is "n/a" or left out, never
-invented."""
+"""pet.json, after the BIDS specification for PET. What the scan does not record is "n/a" or left out."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -15,7 +14,7 @@ def pet_sidecar(
     scan: Scan, windows_s: Array, unit: str, applied: list[str], settings: Mapping[str, Any]
 ) -> dict[str, Any]:
     acquisition, mmr = scan.acquisition, scan.scanner.name == "mmr"
-    clock_s = int((acquisition.start_gmt_s if acquisition.start_local_s is None else acquisition.start_local_s) or 0)
+    clock_s = int(acquisition.clock_s or 0)
     recorded = {
         "InjectedRadioactivity": acquisition.injected_bq and acquisition.injected_bq / 1e6,
         "InjectedRadioactivityUnits": acquisition.injected_bq and "MBq",
@@ -38,7 +37,7 @@ def pet_sidecar(
         "AcquisitionMode": "list mode",
         "ImageDecayCorrected": "DECY" in applied,
         "ImageDecayCorrectionTime": 0,
-        "ReconMethodName": "list-mode OSEM" + " with TOF" * (scan.scanner.tof_fwhm_ps is not None),
+        "ReconMethodName": "list-mode OSEM" if scan.scanner.tof_fwhm_ps is None else "list-mode OSEM with TOF",
         "ReconMethodParameterLabels": ["subsets", "iterations", "psf_fwhm"],
         "ReconMethodParameterUnits": ["none", "none", "mm"],
         "ReconMethodParameterValues": [SUBSETS, settings["iterations"], settings["psf_mm"]],

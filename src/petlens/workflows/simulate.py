@@ -13,7 +13,6 @@ from petlens.core.errors import InputError, check_range
 from petlens.core.poses import Poses
 from petlens.core.regions import Regions
 from petlens.core.volume import Volume
-from petlens.io.images import as_activity
 from petlens.io.mmr_writer import write_mmr
 from petlens.io.nifti import write_nifti
 from petlens.io.output import Stage, Writer, save_stages
@@ -55,7 +54,7 @@ class Simulation:
     @property
     def scan_name(self) -> str:
         """The file to open after `save`."""
-        return SCAN_NAMES[self.format] + ".hdr" * (self.format == "mmr")
+        return "scan.l.hdr" if self.format == "mmr" else SCAN_NAMES[self.format]
 
     def write_scan(self, path: Path) -> None:
         if self.format == "mmr":
@@ -118,13 +117,15 @@ def simulate(
     format = format or ("mmr" if is_mmr else "petsird")
     if format not in SCAN_NAMES or (format == "mmr" and not is_mmr):
         raise InputError("--format must be petsird, or mmr with the scanner mmr")
-    if (mumap is not None and activity is None) or (still and poses is not None):
-        raise InputError("--mumap needs --activity, and --still excludes --poses")
+    if mumap is not None and activity is None:
+        raise InputError("--mumap needs --activity")
+    if still and poses is not None:
+        raise InputError("give --still or --poses, not both")
     if activity is None:
         head = synthetic_head()
         volume, attenuation, regions = head.activity, head.mumap, head.regions
     else:
-        volume, regions = as_activity(inputs.image("activity", activity))[0], None
+        volume, regions = inputs.activity("activity", activity), None
         attenuation = inputs.attenuation("mumap", mumap) or volume.holding(0 * volume.data)
     trace = Poses.still(duration_s) if still else restless_poses(duration_s) if poses is None else inputs.poses(poses)
     plan = Acquiring(duration_s, prompts_per_s, scatter_fraction, randoms_fraction, seed)

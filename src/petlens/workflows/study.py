@@ -21,7 +21,8 @@ from petlens.io.tables import write_table
 from petlens.tracking import experiment
 from petlens.tracking.regression import during
 from petlens.tracking.sinograms import short_frames
-from petlens.workflows.detect import DetectResult, detect
+from petlens.workflows.detect import detect
+from petlens.workflows.detect_result import DetectResult
 from petlens.workflows.inputs import Inputs, LabelsLike, PosesLike, ScanLike, Sources, command
 from petlens.workflows.result import Result
 from petlens.workflows.simulate import simulate
@@ -59,7 +60,8 @@ class MotionStudy(Result):
         from petlens.report.studies import motion_study_section
 
         section = motion_study_section(self.trials, self.summary, experiment.wilcoxon_tests(self.trials))
-        section.notes = ["The scans are simulated, each driven by one of the traces."] * self.simulated
+        if self.simulated:
+            section.notes = ["The scans are simulated, each driven by one of the traces."]
         return [section]
 
 
@@ -90,15 +92,8 @@ class DetectabilityStudy(Result):
 
     def _stages(self) -> list[Stage]:
         settings = asdict(self.limits.analyses[0].plan) | self.limits.settings
-        return [
-            Stage(
-                "study",
-                self.limits.sources,
-                settings,
-                {"norms.tsv": partial(write_table, table=self.table)},
-                {"slopes": self.slopes},
-            )
-        ]
+        files: dict[str, Writer] = {"norms.tsv": partial(write_table, table=self.table)}
+        return [Stage("study", self.limits.sources, settings, files, {"slopes": self.slopes})]
 
     def _describe(self) -> list["Section"]:
         from petlens.report.studies import detectability_study_section
