@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from petlens.core.compute import Array
+from petlens.core.compute import Array, each
 from petlens.core.scan import Scan
 from petlens.physics.binning import Binning
 from petlens.physics.lines import LineGrid, obliquity
@@ -28,8 +28,8 @@ class Setting:
         )
         singles = estimate_singles(scan, scan.blocks(), 2e7)
         weights = obliquity(binning.bundles.plane_slopes).astype(np.float32)
-        self.efficiency = (binning.pair_sums(singles.efficiency) * weights).ravel()
-        self.randoms = binning.pair_sums(singles.rates).ravel()
+        efficiency, randoms = each(binning.pair_sums, [singles.efficiency, singles.rates])
+        self.efficiency, self.randoms = (efficiency * weights).ravel(), randoms.ravel()
         levels = (binning.bundles.heights_mm // (CELL * BIN_MM)).astype(int)
         self._levels = (levels[:, None] == np.unique(levels)).astype(np.float32)
         self.random_cells = self.cells(self.randoms)
