@@ -13,6 +13,7 @@ import numpy as np
 
 from petlens.core.poses import Poses
 from petlens.core.regions import Regions
+from petlens.imaging.balls import ball_radius_mm
 from petlens.io.images import as_labels, read_image
 from petlens.io.nifti import read_nifti, write_nifti
 from petlens.io.pose_table import write_pose_table
@@ -53,6 +54,7 @@ MADE_UP = {
         [80, -10, 8, -26, 15, 5, 0],
     ],
 }
+LESIONS_MM = {"deep": np.array([-5.75, -12.75, 8.25]), "cortex": np.array([39.25, 47.25, 30.75])}
 HOT_SPOT_MM = np.array([-30.0, 10.0, 30.0])
 
 
@@ -83,7 +85,9 @@ CASES = {
     "still": Case(11),
     "still100b": Case(17, 100, head="head2", hardware=False),
     "early": Case(18, 120, "jerks", activity="activity_early", activity_end="activity"),
-    **{f"seed{seed}": Case(100 + seed, 100, hardware=False) for seed in range(8)},
+    **{f"seed{seed}": Case(100 + seed, 100, hardware=False) for seed in range(10)},
+    "lesions": Case(19, 100, hardware=False, activity="activity_lesions"),
+    "faint": Case(20, 100, hardware=False, activity="activity_faint"),
 }
 
 
@@ -121,15 +125,9 @@ class Bench:
         folder = self.work / name
         if not (folder / "labels.nii.gz").exists():
             atlas, names, *more = HEADS[name]
-            self.reference(
-                "phantom.py",
-                self.shared / "data/atlas" / atlas,
-                self.shared / "data/atlas" / names,
-                *more,
-                "-o",
-                folder,
-            )
-        if not (folder / "activity_early.nii.gz").exists():
+            atlases = self.shared / "data/atlas"
+            self.reference("phantom.py", atlases / atlas, atlases / names, *more, "-o", folder)
+        if not (folder / "activity_faint.nii.gz").exists():
             _write_variants(folder)
         return folder
 
@@ -144,24 +142,17 @@ class Bench:
         keys = np.array(MADE_UP.get(name, [[0] * 7, [1] + [0] * 6]), float) * [1, 1, 1, 1, *[np.pi / 180] * 3]
         onset_s = np.arange(0, keys[-1, 0], 0.1)
         parameters = np.column_stack([np.interp(onset_s + 0.05, keys[:, 0], column) for column in keys.T[1:]])
-        write_pose_table(
-            path := self.work / f"{name or 'still'}.pose.tsv", Poses(onset_s, np.full(len(onset_s), 0.1), parameters)
-        )
+        path = self.work / f"{name or 'still'}.pose.tsv"
+        write_pose_table(path, Poses(onset_s, np.full(len(onset_s), 0.1), parameters))
         return path
 
     def scan(self, name):
         case, prefix = CASES[name], self.work / "scans" / name
         if not prefix.with_suffix(".truth.json").exists():
             head = self.head(case.head)
-            options = [
-                "--activity",
-                head / f"{case.activity}.nii.gz",
-                "--mumap",
-                head / "mumap.nii.gz",
-                "--seed",
-                case.seed,
-            ]
-            options += ["--duration", case.duration_s, "--rate", case.rate, *["--hardware"] * case.hardware]
+            options = ["--activity", head / f"{case.activity}.nii.gz", "--mumap", head / "mumap.nii.gz"]
+            options += ["--seed", case.seed, "--duration", case.duration_s, "--rate", case.rate]
+            options += ["--hardware"] if case.hardware else []
             options += ["--poses", self.trace(case.trace)] if case.trace else []
             options += ["--activity-end", head / f"{case.activity_end}.nii.gz"] if case.activity_end else []
             self.reference("scanner.py", *options, "-o", prefix)
@@ -171,15 +162,19 @@ class Bench:
         case = CASES[name]
         write_pose_table(path := self.work / f"scored-{os.getpid()}.tsv", poses)
         labels = self.head(case.head) / "labels.nii.gz"
-        return json.loads(
-            self.reference(
-                "score.py", path, self.trace(case.trace), labels, "--duration", case.duration_s, "--frame", frame_s
-            )
-        )
+        options = ["--duration", case.duration_s, "--frame", frame_s]
+        return json.loads(self.reference("score.py", path, self.trace(case.trace), labels, *options))
+
+
+def with_lesions(activity, centres_mm, contrast):
+    """The activity, changed by a share in balls of 2 ml."""
+    places_mm = activity.grid.coordinates_mm()
+    inside = sum(np.linalg.norm(places_mm - at[:, None, None, None], axis=0) < ball_radius_mm(2) for at in centres_mm)
+    return activity.holding((activity.data * (1 + contrast * inside)).astype("f4"))
 
 
 def _write_variants(folder):
-    """Uptake that drifts by ±20% from back to front and ±25% from white to grey; a hot spot; a blood-pool look."""
+    """Uptake that drifts by ±20% from back to front and ±25% from white to grey; a hot spot; lesions; a blood pool."""
     activity = read_nifti(folder / "activity.nii.gz")
     data, places_mm = activity.data, activity.grid.coordinates_mm()
     grey = np.clip(data / np.percentile(data[data > 0], 95), 0, 1)
@@ -188,6 +183,8 @@ def _write_variants(folder):
     vessels = ((np.hypot(np.abs(x) - 25, y) < 4) & (z < -15)) | ((np.abs(x) < 4) & (y < -60) & (grey > 0.5))
     variants = {
         "end": data * (1 + 0.2 * np.clip(places_mm[1] / 70, -1, 1)) * (0.75 + 0.5 * grey),
+        "lesions": with_lesions(activity, LESIONS_MM.values(), 0.25).data,
+        "faint": with_lesions(activity, LESIONS_MM.values(), 0.15).data,
         "hot": data + 10 * data.max() * hot,
         "early": (data > 0) * (0.8 + 0.8 * grey + 12 * vessels),
     }
@@ -206,13 +203,9 @@ def timed(work, repeats=1):
 
 
 def measured_process(line, **options):
-    """Seconds and peak resident memory in GB of a command. GNU time reports it, so this process's own is not
-    counted."""
-    seconds, done = timed(
-        lambda: subprocess.run(
-            ["/usr/bin/time", "-f", "%M", *map(str, line)], check=True, capture_output=True, text=True, **options
-        )
-    )
+    """Seconds and peak resident memory in GB of a command. GNU time leaves this process's own memory out."""
+    line = ["/usr/bin/time", "-f", "%M", *map(str, line)]
+    seconds, done = timed(lambda: subprocess.run(line, check=True, capture_output=True, text=True, **options))
     return seconds, int(done.stderr.split()[-1]) / 1e6
 
 

@@ -42,18 +42,8 @@ def measure(bench):
     theirs, theirs_s = [], 0.0
     for volume, _ in cases:
         write_nifti(moving, volume)
-        options = [
-            "-ref",
-            fixed,
-            "-flo",
-            moving,
-            "-aff",
-            result,
-            "-res",
-            bench.work / "moved.nii",
-            "-omp",
-            str(threads()),
-        ]
+        options = ["-ref", fixed, "-flo", moving, "-aff", result]
+        options += ["-res", bench.work / "moved.nii", "-omp", str(threads())]
         started = time.perf_counter()
         subprocess.run([bench.peers / "bin/reg_aladin", "-rigOnly", "-voff", *options], check=True, capture_output=True)
         theirs_s += (time.perf_counter() - started) / len(cases)
