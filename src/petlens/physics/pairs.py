@@ -57,7 +57,7 @@ def scanner_lines(scanner: Scanner, reach_mm: float, step_mm: float, views: int)
         views,
         2 * int(steepest / step) + 5,
         2 * int(reach_mm / step_mm) + 2,
-        int((high_mm - low_mm) / step_mm) + 4,
+        int((high_mm - low_mm) / step_mm) + 6,
     )
     return LineGrid(shape, step, step_mm, np.array([0, 0, (low_mm + high_mm) / 2]))
 
@@ -79,12 +79,20 @@ def efficiency_table(scanner: Scanner, efficiency: Efficiency, lines: LineGrid) 
         weight = 1 - np.abs((view - index + views) % (2 * views) - views)
         used = np.flatnonzero((weight > 0) & (place > -1) & (place < offsets))
         sums = _by_offset(first[used], second[used], place[used], weight[used], offsets, *efficiency.tables)
-        _spread(sums[1:-1], recorded, rings, chords, table[index])
+        _spread(sums[2:-2], recorded, rings, chords, table[index])
 
     each(fill, range(views))
     if efficiency.measured:
         table /= obliquity(lines.slopes).astype(np.float32)[:, None, None]
     return table
+
+
+@kernel
+def _shares(place: float) -> tuple[int, np.float32, np.float32, np.float32]:
+    """The nearest cell, and a quadratic spline's weights about it. Linear ones beat with the lattice of the pairs."""
+    cell = int(place + 0.5)
+    off, half = np.float32(place - cell), np.float32(0.5)
+    return cell, half * (half - off) ** 2, np.float32(0.75) - off * off, half * (half + off) ** 2
 
 
 @kernel
@@ -101,19 +109,21 @@ def _by_offset(
     modules: tuple,
 ) -> Array:
     count = np.uint64(crystals.shape[1])
-    sums = np.zeros((offsets + 2, crystals.shape[1], crystals.shape[1]), np.float32)
+    sums = np.zeros((offsets + 4, crystals.shape[1], crystals.shape[1]), np.float32)
     extra = np.ones(crystals.shape[1], np.float32)
     for n in range(len(first)):
-        c1, c2, row = first[n], second[n], int(place[n] + 1)
-        side, profile, share = kinds[c1, c2] & 1, kinds[c1, c2] >> 1, np.float32(place[n] + 1 - row)
+        c1, c2 = first[n], second[n]
+        side, profile = kinds[c1, c2] & 1, kinds[c1, c2] >> 1
+        row, below, middle, above = _shares(place[n] + 2)
         for r1 in range(count):
             factor = np.float32(weight[n]) * crystals[c1, r1]
             for r2 in range(len(extra) if len(modules[3]) else 0):
                 extra[r2] = _module_factor(modules, c1, np.int64(r1), c2, r2)
             for r2 in range(count):
                 value = factor * crystals[c2, r2] * rings[side, r1, r2] * profiles[profile, r1 + r2] * extra[r2]
-                sums[row, r1, r2] += value - share * value
-                sums[row + 1, r1, r2] += share * value
+                sums[row - 1, r1, r2] += below * value
+                sums[row, r1, r2] += middle * value
+                sums[row + 1, r1, r2] += above * value
     return sums
 
 
@@ -125,10 +135,10 @@ def _spread(sums: Array, recorded: Array, rings: Array, chords: Array, table: Ar
             for r2 in range(len(rings)):
                 slope = (rings[r2] - rings[r1]) / chords[offset] + (slopes - 1) / 2
                 height = (rings[r1] + rings[r2] + heights - 1) / 2
-                if recorded[r1, r2] and 1 <= slope < slopes - 2 and 0 <= height < heights - 1:
-                    i, k, value = int(slope), int(height), sums[offset, r1, r2]
-                    far, b = value * (slope - i), height - k
-                    table[i, offset, k] += (value - far) * (1 - b)
-                    table[i, offset, k + 1] += (value - far) * b
-                    table[i + 1, offset, k] += far * (1 - b)
-                    table[i + 1, offset, k + 1] += far * b
+                if recorded[r1, r2] and 1 <= slope < slopes - 2 and 0.5 <= height < heights - 1.5:
+                    i, (k, below, middle, above) = int(slope), _shares(height)
+                    far = sums[offset, r1, r2] * np.float32(slope - i)
+                    for row, value in ((i, sums[offset, r1, r2] - far), (i + 1, far)):
+                        table[row, offset, k - 1] += below * value
+                        table[row, offset, k] += middle * value
+                        table[row, offset, k + 1] += above * value

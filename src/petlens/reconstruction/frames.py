@@ -13,7 +13,7 @@ from petlens.reconstruction.osem import SUBSETS, Likelihood, osem
 from petlens.reconstruction.preview import image_grid, with_scatter
 from petlens.reconstruction.sensitivity import sensitivity
 
-COARSE_MM, COARSE_UPDATES, COARSE_PROMPTS = 4.0, 126, 3e7
+COARSE_MM, COARSE_UPDATES = 4.0, 126
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,11 +26,14 @@ class Converged:
 
 
 def converge(model: Model, blocks: Array, head: Volume) -> Converged:
-    """Cold regions take a hundred updates to settle, and on fine voxels noise stalls them. So start on coarse ones."""
+    """Cold regions take a hundred updates to settle, and on fine voxels noise stalls them. So start on coarse ones.
+
+    All events are used: the noise of a sample would outlast the updates that follow.
+    """
     model, start, scattered = with_scatter(model, blocks, head)
-    grid, sampled = image_grid(model, head, COARSE_MM), model.scan.sample(blocks, COARSE_PROMPTS)
-    likelihood = Likelihood(model, sensitivity(model, sampled, grid))
-    image = osem(likelihood, sampled, COARSE_UPDATES, resample(start, grid).data, COARSE_UPDATES // 2, "Coarse image")
+    grid = image_grid(model, head, COARSE_MM)
+    likelihood = Likelihood(model, sensitivity(model, blocks, grid))
+    image = osem(likelihood, blocks, COARSE_UPDATES, resample(start, grid).data, COARSE_UPDATES, "Coarse image")
     return Converged(model, Volume(image, grid.affine), scattered)
 
 
@@ -38,17 +41,10 @@ def ignoring_motion(coarse: Converged, blocks: Array) -> Converged:
     """The same window with the head taken to be still at its mean pose, so that the two images line up."""
     model = coarse.model
     mean = model.typical_parameters(blocks).mean(0, keepdims=True)
-    model, grid = replace(model, poses=Poses(np.zeros(1), np.ones(1), mean)), coarse.image.grid
-    sampled = model.scan.sample(blocks, COARSE_PROMPTS)
-    likelihood = Likelihood(model, sensitivity(model, sampled, grid))
-    image = osem(
-        likelihood,
-        sampled,
-        COARSE_UPDATES // 2,
-        smooth(coarse.image, 15).data,
-        COARSE_UPDATES // 2,
-        "Uncorrected image",
-    )
+    model = replace(model, poses=Poses(np.zeros(1), np.ones(1), mean))
+    grid, updates = coarse.image.grid, COARSE_UPDATES // 2
+    likelihood = Likelihood(model, sensitivity(model, blocks, grid))
+    image = osem(likelihood, blocks, updates, smooth(coarse.image, 15).data, updates, "Uncorrected image")
     return Converged(model, Volume(image, grid.affine), coarse.scattered)
 
 

@@ -23,7 +23,6 @@ from petlens.physics.pairs import pair_efficiency
 from petlens.physics.scatter import Scatter
 
 SCATTER_SPREAD_MM = 55.0  # along a line, for TOF
-EVEN_STEPS = (0.8191725, 0.6710436, 0.5497005)  # their multiples, modulo 1, fill a cube evenly
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +60,21 @@ def _lines(first: Array, second: Array, counts: Array, matrices: Array, position
             cosine2 = flat / (flat + (z2 - z1) * (z2 - z1) + np.float32(1e-6))
             slant[n] = cosine2 * cosine2
     return starts, ends, slant
+
+
+@kernel
+def _dither(first: Array, second: Array, ticks: Array, side_mm: float, starts: Array, ends: Array) -> None:
+    """Shift each line within a cube, by a hash of its event, so that batches and threads change nothing."""
+    word = np.uint32
+    for axis in range(3):
+        for n in range(len(first)):
+            mixed = word(
+                (first[n] + second[n]) * word(0x9E3779B1) + ticks[n] * word(0xC2B2AE35) + (first[n] ^ second[n])
+            )
+            mixed = word(word(mixed ^ (mixed >> word(15))) * word(0x85EBCA6B))
+            shift = (np.float32(np.int32((mixed >> word(22 - 10 * axis)) & word(1023))) - np.float32(511.5)) * side_mm
+            starts[axis, n] += shift * np.float32(1 / 1024)
+            ends[axis, n] += shift * np.float32(1 / 1024)
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,14 +119,16 @@ class Model:
         rate = ndimage.gaussian_filter1d(counts, width) / (ndimage.gaussian_filter1d(live_s, width) + 1e-9)
         return Efficiency.of_crystals(self.singles), rate
 
-    def terms(self, events: Events, dither_mm: float = 0.0) -> Terms:
-        """`dither_mm` shifts each block's lines at random within a cube, for voxels finer than the lines' spacing."""
+    def terms(self, events: Events, dithered: bool = False) -> Terms:
+        """Lines lie on a lattice, which beats with the voxels' unless each is `dithered` within its cell."""
         scanner, (pattern, rate) = self.scan.scanner, self._randoms
         matrices = np.linalg.inv(to_matrices(self.poses.at(events.times_s)))
-        if dither_mm:
-            matrices[:, :3, 3] += dither_mm * (np.outer(events.times_s * 1000, EVEN_STEPS) % 1 - 0.5)
         pairs = events.first, events.second
         starts_mm, ends_mm, slant = _lines(*pairs, events.counts, matrices.astype("f4"), scanner.positions_mm)
+        if dithered:
+            spacing_mm = min(scanner.cylinder.column_pitch_mm, scanner.cylinder.ring_pitch_mm) / 2
+            ticks = np.repeat((events.times_s * 1000).astype(np.uint32), events.counts)
+            _dither(*pairs, ticks, np.float32(spacing_mm), starts_mm, ends_mm)
         gain = pair_efficiency(scanner, self.efficiency, *pairs)
         gain *= np.repeat((scanner.pair_share * self.decay(events.times_s)).astype("f4"), events.counts)
         if not self.efficiency.measured:

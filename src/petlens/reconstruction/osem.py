@@ -13,6 +13,7 @@ from petlens.physics.joseph import Projector
 from petlens.reconstruction.model import Model
 
 SUBSETS = 21
+MOST_AVERAGED = 63
 SUBSET_PROMPTS_MM = 200_000  # over the voxel size; with fewer, voxels that a subset misses would be zeroed for good
 BATCH_EVENTS = 1 << 18
 
@@ -29,8 +30,6 @@ class Likelihood:
         self.projector = Projector(grid, scanner.tof_sigma_mm if timed else None, rounded=True)
         self._affine = grid.affine
         self.sensitivity = self.blur(sensitivity.data) * (sensitivity.data > 0)
-        spacing_mm = max(scanner.cylinder.column_pitch_mm, scanner.cylinder.ring_pitch_mm) / 2
-        self._dither_mm = spacing_mm if grid.voxel_mm[0] < 0.9 * spacing_mm else 0.0
 
     def blur(self, image: Array) -> Array:
         return smooth(Volume(image, self._affine), self.psf_mm).data if self.psf_mm else image
@@ -44,7 +43,7 @@ class Likelihood:
             sums = projector.padded()
             for batch in model.scan.batches(blocks[slice(*part)], BATCH_EVENTS):
                 events = model.scan.read(batch)
-                terms = model.terms(events if projector.tof_sigma_mm else replace(events, tof_mm=None), self._dither_mm)
+                terms = model.terms(events if projector.tof_sigma_mm else replace(events, tof_mm=None), dithered=True)
                 rays = projector.rays(terms.starts_mm, terms.ends_mm, terms.tof_mm)
                 projector.add_ratios(rays, padded, model.background(terms[rays.order]), sums)
             return sums
@@ -71,7 +70,8 @@ def osem(
 ) -> Array:
     """About `updates` steps, in whole passes over the events, whatever their number.
 
-    The result is the mean of the last pass's steps: the last step alone would carry the noise of its one subset.
+    The result is the mean of the last pass's steps, or of the last `MOST_AVERAGED` in it: the last step alone would
+    carry the noise of its one subset.
     """
     exposures = likelihood.model.exposures_s
     seen, total_s = likelihood.sensitivity > 0, exposures(blocks).sum()
@@ -80,13 +80,14 @@ def osem(
     image = (seen * (level if start is None else np.maximum(start, 0.01 * level))).astype(np.float32)
     subsets = _subsets(likelihood.model.scan.prompts, blocks, most_subsets, likelihood.projector.grid.voxel_mm[0])
     steps = max(round(updates / len(subsets)), 1) * len(subsets)
-    mean = np.zeros_like(image)
+    mean, averaged = np.zeros_like(image), np.float32(0)
     for step in progress(range(steps), steps, label):
         subset = subsets[step % len(subsets)]
         share = np.float32(exposures(subset).sum() / total_s)
         image *= np.maximum(likelihood.ratios(image, subset) * inverse / share, np.float32(0.05))
         image[image < 1e-9 * level] = 1e-9 * level  # far above the subnormal numbers, which are slow
         image *= seen
-        if step >= steps - len(subsets):
+        if step >= steps - min(len(subsets), MOST_AVERAGED):
             mean += share * image
-    return mean
+            averaged += share
+    return mean / averaged

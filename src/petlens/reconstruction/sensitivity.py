@@ -14,7 +14,7 @@ from petlens.physics.moving import regrid
 from petlens.physics.pairs import efficiency_table, scanner_lines
 from petlens.reconstruction.model import Model
 
-VIEWS = 84
+VIEWS = 127  # a prime, which cannot resonate with the number of detector blocks
 FINEST_MM, COARSEST_MM = 2.0, 5.0
 
 
@@ -34,8 +34,8 @@ def exposure(model: Model, blocks: Array, grid: Grid) -> tuple[LineGrid, Array]:
         scanner, np.hypot(*centres_mm.T[:2]).max() + radius_mm + tilt * size_mm[2] / 2, step_mm, VIEWS
     )
     table = efficiency_table(scanner, model.efficiency, fixed)
-    for axis in (2, 3):  # undo the blur of two interpolations, which would leave rings where the gaps are
-        table = ndimage.correlate1d(table, np.array([-1, 8, -1]) / 6, axis, mode="nearest")
+    for axis in (2, 3):  # take off the blur that the table has beyond the events', or the gaps would leave rings
+        table = ndimage.correlate1d(table, np.array([-1, 7, -1]) / 5, axis, mode="nearest")
     if model.hardware is not None:
         passed = regrid(model.hardware.lines, model.hardware.table - 1, fixed, np.eye(4)[None], np.ones(1))
         table *= passed + 1

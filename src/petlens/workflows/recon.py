@@ -11,7 +11,7 @@ from petlens.core.errors import InputError, check_range
 from petlens.core.regions import Regions
 from petlens.core.volume import Volume
 from petlens.imaging.resampling import smooth
-from petlens.reconstruction.frames import COARSE_PROMPTS, Converged, converge, ignoring_motion, refine
+from petlens.reconstruction.frames import Converged, converge, ignoring_motion, refine
 from petlens.reconstruction.preview import image_grid
 from petlens.workflows.corrections import Corrections
 from petlens.workflows.info import info
@@ -30,6 +30,7 @@ from petlens.workflows.recon_result import UNCALIBRATED, ReconResult
 from petlens.workflows.sidecar import pet_sidecar
 from petlens.workflows.windows import windows_of
 
+COMPARED_PROMPTS = 6e7
 RANGES = {
     "voxel_mm": ("--voxel", 0.5, 8),
     "iterations": ("--iterations", 1, 50),
@@ -74,10 +75,10 @@ def _reconstruct(corrections: Corrections, windows: Array, settings: dict[str, A
             live_s[frame], scattered[frame] = scan.live_s[blocks].sum(dtype=float), coarse.scattered
     before = None
     if settings["compare"]:
-        blocks = np.concatenate([scan.blocks(*window) for window in windows])
+        blocks = scan.sample(np.concatenate([scan.blocks(*window) for window in windows]), COMPARED_PROMPTS)
         if len(windows) > 1:
             coarse = converge(corrections.during(windows[0, 0], windows[-1, 1]), blocks, corrections.head)
-        before = Volume(finished(ignoring_motion(coarse, blocks), scan.sample(blocks, 2 * COARSE_PROMPTS)), grid.affine)
+        before = Volume(finished(ignoring_motion(coarse, blocks), blocks), grid.affine)
     unit = UNCALIBRATED if settings["calibration"] is None else "Bq/mL"
     sidecar = pet_sidecar(scan, windows, unit, corrections.applied, settings) | {
         "Prompts": prompts.astype(int).tolist(),
