@@ -158,6 +158,24 @@ class Bench:
             self.reference("scanner.py", *options, "-o", prefix)
         return prefix.with_suffix(".l.hdr")
 
+    def joined(self, name, parts, words=-1):
+        """The first words of several scans, one after another, with a running clock."""
+        path = self.work / "scans" / f"{name}.l"
+        if not (header := path.with_suffix(".l.hdr")).exists():
+            with path.open("wb") as file:
+                elapsed_ms = 0
+                for source in map(self.scan, parts):
+                    data = np.fromfile(source.with_suffix(""), "<u4", words)
+                    tags = np.flatnonzero(data >> 29 == 0b100)
+                    data[tags] += elapsed_ms
+                    elapsed_ms += len(tags)
+                    data.tofile(file)
+            header.write_text(source.read_text().replace(source.stem, path.name))
+        return header
+
+    def repeated(self, name, words, copies):
+        return self.joined(f"{name}-{words}x{copies}", [name] * copies, words)
+
     def score(self, poses, name, frame_s=1.0):
         case = CASES[name]
         write_pose_table(path := self.work / f"scored-{os.getpid()}.tsv", poses)

@@ -8,6 +8,7 @@ from petlens.core.poses import to_matrices, translation
 from petlens.imaging.resampling import region_means, smooth
 from petlens.io.nifti import read_nifti, write_nifti
 
+SEEDS = [name for name in CASES if name.startswith("seed")]
 SPREAD = "Spread of z beyond counting noise"
 
 
@@ -38,11 +39,10 @@ def recon(bench):
 
 
 def _audited(bench, words, name, image, **options):
-    case = CASES[name]
+    case = CASES.get(name, CASES["still100"])
+    scan = bench.joined(name, SEEDS) if name == "all seeds" else bench.scan(name)
     poses = case.trace and bench.trace(case.trace)
-    result = petlens.audit(
-        bench.scan(name), image, mumap=bench.head(case.head) / "mumap.nii.gz", poses=poses, **options
-    )
+    result = petlens.audit(scan, image, mumap=bench.head(case.head) / "mumap.nii.gz", poses=poses, **options)
     z = result.z.data[result.z.data != 0]
     print(
         f"{name}, {words}: {len(result.findings)} findings; z has sd {z.std():.2f} and reaches {np.abs(z).max():.1f} "
@@ -80,8 +80,15 @@ def audit(bench):
 
 
 def audit_seeds(bench):
-    for name in (*(name for name in CASES if name.startswith("seed")), "still100b", "lasting"):
+    for name in (*SEEDS, "still100b", "lasting"):
         _audited(bench, "truth", name, bench.head(CASES[name].head) / "activity.nii.gz")
+
+
+def audit_long(bench):
+    """With ten times the counts, the model's own errors must not become findings, and a fainter lesion must."""
+    truth = read_nifti(bench.head() / "activity.nii.gz")
+    result = _audited(bench, "invented +10%", "all seeds", with_lesions(truth, LESIONS_MM.values(), 0.1))
+    print(result.findings.round(2))
 
 
 def audit_own(bench):

@@ -33,20 +33,6 @@ HISTOGRAM = (
 )
 
 
-def repeated(bench, name, words, copies):
-    """The first words of a reference scan, over and over, with a running clock."""
-    source, path = bench.scan(name), bench.work / "scans" / f"{name}-{words}x{copies}.l"
-    if not path.with_suffix(".l.hdr").exists():
-        data = np.fromfile(source.with_suffix(""), "<u4", words)
-        tags = np.flatnonzero(data >> 29 == 0b100)
-        with path.open("wb") as file:
-            for _ in range(copies):
-                data.tofile(file)
-                data[tags] += len(tags)
-        path.with_suffix(".l.hdr").write_text(source.read_text().replace(source.stem, path.name))
-    return path.with_suffix(".l.hdr")
-
-
 def stir_seconds(bench, header):
     folder = bench.work / "stir"
     folder.mkdir(exist_ok=True)
@@ -92,7 +78,7 @@ def peer_projector(bench, grid, starts_mm, ends_mm):
 
 
 def histogram(bench):
-    short, long = (repeated(bench, "40001", 20_000_000, copies) for copies in (1, 10))
+    short, long = (bench.repeated("40001", 20_000_000, copies) for copies in (1, 10))
     ours_s, theirs_s = timed(lambda: short_frames(petlens.read_scan(short), 1.0), 3)[0], stir_seconds(bench, short)
     yield (
         "Index and histogram 20 M events into 1 s frames",
@@ -257,7 +243,7 @@ def large(bench):
     for copies in (1, 10):
         shutil.rmtree(bench.work / "out", ignore_errors=True)
         seconds, memory = petlens_process(
-            "run", repeated(bench, "40073", 100_000_000, copies), "--iterations", 1, *options
+            "run", bench.repeated("40073", 100_000_000, copies), "--iterations", 1, *options
         )
         yield f"`run --iterations 1` on {100 * copies:,} M events", f"{seconds:.0f} s, {memory:.1f} GB", "", None
 

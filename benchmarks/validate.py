@@ -3,14 +3,14 @@
 from bench import Bench
 from cohort_check import cohort
 from detect_checks import information, paper
-from image_checks import audit, audit_own, audit_seeds, recon
+from image_checks import audit, audit_long, audit_own, audit_seeds, recon
 from motion_checks import bound, mr, regression, study, tof, tracker
 from real_events import real
 
 MOTION = regression, tracker, bound, real, tof, mr, study
-CHECKS = {
-    check.__name__: check for check in (*MOTION, information, paper, recon, audit, audit_seeds, audit_own, cohort)
-}
+IMAGES = recon, audit, audit_seeds, audit_long, audit_own
+CHECKS = {check.__name__: check for check in (*MOTION, information, paper, *IMAGES, cohort)}
+
 
 if __name__ == "__main__":
     bench, names = Bench.from_arguments(__doc__, CHECKS)

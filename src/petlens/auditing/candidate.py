@@ -60,28 +60,35 @@ def place(image: Volume, own: Volume) -> Placed:
 
 
 def allowances(placed: Placed, own: Volume) -> list[Array]:
-    """Changes that are no fault of the image: any round filter, a smooth factor, a shift, and the world outside."""
+    """Changes that are no fault of the image: any filter, a smooth factor, a shift, and the world outside."""
     image = placed.image.data
     centre_mm = own.centroid_mm().astype(np.float32)
     places = (own.grid.coordinates_mm() - centre_mm[:, None, None, None]) / HEAD_RADIUS_MM
     details = [image - smooth(placed.image, fwhm_mm).data for fwhm_mm in BLURS_MM]
+    along_axes = [image - ndimage.gaussian_filter1d(image, 1, axis, mode="nearest") for axis in (0, 2)]
     motions = rigid_motions(np.gradient(smooth(placed.image, 4).data), places)
     radius2 = (places**2).sum(0)
     outside = smooth(own, 8).data * ~ndimage.binary_dilation(placed.covered, iterations=3)
     biases = [image * factor for factor in polynomials(places)]
-    return [image, *details, details[2] * radius2, *biases, *motions, outside]
+    return [image, *details, *along_axes, details[2] * radius2, *biases, *motions, outside]
+
+
+def misplaced_attenuation(mumap: Volume, own: Volume) -> list[Array]:
+    """The activity that a slightly moved or blurred attenuation map imitates: its change, times the activity nearby."""
+    mu, nearby = resample(mumap, own.grid), smooth(own, 20).data
+    motions = rigid_motions(np.gradient(mu.data), own.grid.coordinates_mm() / HEAD_RADIUS_MM)
+    return [change * nearby for change in (*motions, mu.data - smooth(mu, 6).data)]
 
 
 def forgive(
-    placed: Placed, own: Volume, information: Information, gradient_at: Callable[[Array], Array]
+    image: Array, changes: list[Array], information: Information, gradient_at: Callable[[Array], Array]
 ) -> tuple[Array, Array]:
-    """The allowed version of the image that the data like best, and the gradient of the log likelihood there."""
-    basis = np.array(allowances(placed, own))
+    """The image with the mixture of changes that the data like best, and the gradient of the log likelihood there."""
+    basis = np.array(changes)
     flat = basis.reshape(len(basis), -1)
-    gram = information.gram(list(basis))
+    gram = information.gram(changes)
     scale = 1 / np.sqrt(np.diag(gram) + 1e-300)
     inverse = np.linalg.pinv(gram * np.outer(scale, scale), 1e-7, hermitian=True) * np.outer(scale, scale)
-    image = placed.image.data
     for step in range(NEWTON_STEPS):
         gradient = gradient_at(image)
         weights = inverse @ np.array([np.dot(row.astype(float), gradient.ravel()) for row in flat])

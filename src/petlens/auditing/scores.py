@@ -1,10 +1,11 @@
 """Score tests of an image against its data.
 
-For a local change δ, z = δᵀ∇log L / √(δᵀIδ) is standard normal if the image is right. δ is a ball less a wide
-Gaussian of the same sum, so that slight errors in scatter or attenuation, which are smooth, raise no alarm.
+For a local change δ, z = δᵀ∇log L / √(δᵀIδ) is standard normal if the image is right. δ is a soft ball less its
+surround, so that slight errors in scatter or attenuation, which are smooth, raise no alarm.
 
-Finer errors, such as those of the crystal efficiencies, widen z a little everywhere. Its robust spread over the brain
-is divided out, up to `MOST_INFLATION`; a lesion is too small to change that spread.
+No model of a scanner is exact, and with enough counts its errors would be findings. So `MODEL_ERROR` is added to the
+counting noise. If z still spreads too widely over the brain, that is divided out too, up to `MOST_EXCESS`; a lesion is
+too small to change that spread.
 """
 
 from dataclasses import dataclass, replace
@@ -13,23 +14,26 @@ import numpy as np
 import pandas as pd
 from scipy import ndimage, special
 
-from petlens.auditing.candidate import Placed, forgive, place
+from petlens.auditing.candidate import Placed, allowances, forgive, misplaced_attenuation, place
 from petlens.auditing.information import Information
 from petlens.core.compute import Array
 from petlens.core.errors import InputError
 from petlens.core.volume import Grid, Volume
 from petlens.imaging.balls import ball, ball_means, ball_radius_mm, filtered
+from petlens.imaging.levels import activity_quantile
 from petlens.imaging.resampling import resample
+from petlens.physics.attenuation import Attenuation
 from petlens.reconstruction.frames import Converged
 from petlens.reconstruction.osem import Likelihood
 from petlens.reconstruction.sensitivity import sensitivity
 
 VOXEL_MM = 3.0
-SURROUND_MM = 18.0
+SOFT_MM = 2.4
 FAMILY_ERROR = 0.05
 SPOT_ERROR, SPOT_POWER = 0.02, 0.8
 MOST_FINDINGS = 25
-MOST_INFLATION = 1.25
+MODEL_ERROR = 0.012  # a standard deviation, as a share of the brain's typical activity
+MOST_EXCESS = 1.25
 
 
 @dataclass(frozen=True)
@@ -43,8 +47,13 @@ class SpotVerdict:
     shown: float
 
 
-def _less_surround(pattern: Array) -> Array:
-    return pattern - ndimage.gaussian_filter(pattern, SURROUND_MM / VOXEL_MM, mode="constant", truncate=3)
+def _surround_mm(volume_ml: float) -> float:
+    return max(ball_radius_mm(volume_ml), 6.0)
+
+
+def _probe(pattern: Array, volume_ml: float) -> Array:
+    soft = ndimage.gaussian_filter(pattern, SOFT_MM / VOXEL_MM, mode="constant")
+    return soft - ndimage.gaussian_filter(soft, _surround_mm(volume_ml) / VOXEL_MM, mode="constant", truncate=3)
 
 
 class Audit:
@@ -53,24 +62,31 @@ class Audit:
         self.grid, self.ball_ml, self.own = grid, ball_ml, own
         self.placed: Placed = place(image, own)
         self.information = Information(model, blocks, own)
-        likelihood = Likelihood(model, sensitivity(model, blocks, grid), timed=False)
+        assert model.mumap is not None
+        # The gradient is a small difference of two sums, so both must see the attenuation equally sharply.
+        matched = replace(model, attenuation=Attenuation.of(model.mumap, model.max_slope, VOXEL_MM, 84))
+        likelihood = Likelihood(matched, sensitivity(model, blocks, grid), timed=False)
         seen = likelihood.sensitivity > 0
 
         def gradient_at(activity: Array) -> Array:
             return (likelihood.ratios(activity * seen, blocks) - likelihood.sensitivity) * seen
 
-        activity, self.gradient = forgive(self.placed, own, self.information, gradient_at)
+        changes = allowances(self.placed, own) + misplaced_attenuation(model.mumap, own)
+        activity, self.gradient = forgive(self.placed.image.data, changes, self.information, gradient_at)
         self.fitted = Volume(activity, grid.affine)
-        self._ball = np.pad(ball(ball_ml, VOXEL_MM), int(3 * SURROUND_MM / VOXEL_MM))
-        self._probe = _less_surround(self._ball)
-        self._deviation = np.sqrt(np.maximum(self.information.everywhere(self._probe, self._probe), 1e-30))
-        self._response = self.information.everywhere(self._probe, self._ball)
         self.searched = self.placed.covered & ndimage.binary_erosion(seen, iterations=4)
         if not self.searched.any():
             raise InputError("the image covers none of the activity in the scan")
+        pattern = np.pad(ball(ball_ml, VOXEL_MM), int(3 * _surround_mm(ball_ml) / VOXEL_MM) + 2)
+        self._probe = _probe(pattern, ball_ml)
+        self._response = self.information.everywhere(self._probe, pattern)
+        self._tolerance = MODEL_ERROR * activity_quantile(activity[self.searched].clip(0), 0.5)
+        noise = np.sqrt(np.maximum(self.information.everywhere(self._probe, self._probe), 1e-30))
+        self._deviation = np.hypot(noise, self._tolerance * self._response)
         spread = 1.4826 * np.median(np.abs(self._z(self.gradient)[self.searched]))
-        self.inflation = float(np.clip(spread, 1, MOST_INFLATION))
-        self._deviation *= self.inflation
+        self._excess = float(np.clip(spread, 1, MOST_EXCESS))
+        self._deviation *= self._excess
+        self.inflation = float(np.median((self._deviation / noise)[self.searched]))
 
     @property
     def threshold(self) -> float:
@@ -114,15 +130,15 @@ class Audit:
             raise InputError("the spot lies outside the part of the image that holds activity")
         image = self.fitted.data
         level = float(np.average(image, weights=shares))
-        change = shares * np.float32(max(level, 0.02 * image.max()))
-        probe = _less_surround(change)
-        (variance, response), _ = self.information.gram([probe, change])
-        variance *= self.inflation**2
+        unit = max(level, 0.02 * float(image.max()))
+        probe = _probe(shares, float(shares.sum()) * self.grid.voxel_ml)
+        (variance, response), _ = self.information.gram([probe, shares])
+        deviation = self._excess * float(np.hypot(np.sqrt(variance), self._tolerance * response))
         score = float(np.vdot(probe.astype(float), self.gradient))
         limit = -special.ndtri(SPOT_ERROR / 2)
-        detectable = (limit + special.ndtri(SPOT_POWER)) * np.sqrt(variance) / response
+        detectable = float((limit + special.ndtri(SPOT_POWER)) * deviation / response / unit)
         found = SpotVerdict(
-            "", float(score / np.sqrt(variance)), float(score / response), float(detectable), self._shown(shares, level)
+            "", score / deviation, float(score / response / unit), detectable, self._shown(shares, level)
         )
         if abs(found.z_score) > limit:
             return replace(found, verdict="contradicted")

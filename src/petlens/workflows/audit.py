@@ -30,6 +30,7 @@ from petlens.workflows.labels import placed_labels
 from petlens.workflows.windows import windows_of
 
 NEAREST_REGION_MM = 8.0
+OWN_PROMPTS = 3e7  # the scan's own image only places the one that is tested
 
 
 def _ball_at(point_mm: Array, volume_ml: float) -> Volume:
@@ -103,7 +104,7 @@ def audit(
     corrections = Corrections(scan, undone, inputs.norm(norm), hardware, mumap, align_mumap)
 
     blocks = scan.blocks(*window)
-    coarse = converge(corrections.during(*window), blocks, corrections.head)
+    coarse = converge(corrections.during(*window), scan.sample(blocks, OWN_PROMPTS), corrections.head)
     test = Audit(coarse, blocks, image_grid(coarse.model, corrections.head, VOXEL_MM), candidate, spot_ml)
     findings = test.findings().assign(region=None)
     facts = {"Scan": info(scan).line(), **corrections.facts}

@@ -1,0 +1,87 @@
+"""Plants faults one at a time in a copy of the source, and checks that the tests notice: python tests/faults.py [NAME…]
+
+Outside data are hidden, so that every fault must be caught by tests that run anywhere.
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+# The module, the right text, the wrong text, and the words that choose the tests to run.
+FAULTS = {
+    "mirrored scanner": (
+        "core/scanner.py",
+        "[-radius_mm * np.sin",
+        "[radius_mm * np.sin",
+        "test_conventions or test_mmr",
+    ),
+    "order of rotations": ("core/poses.py", 'from_euler("xyz"', 'from_euler("XYZ"', "test_conventions or test_realign"),
+    "DICOM read as RAS": ("core/volume.py", "np.array([-1, -1, 1])", "np.array([1, 1, 1])", "test_images"),
+    "mirrored figure": (
+        "report/drawing.py",
+        "axis).T\n                shown",
+        "axis).T[:, ::-1]\n                shown",
+        "test_report",
+    ),
+    "attenuation per metre": (
+        "physics/attenuation.py",
+        "table *= -0.1",
+        "table *= -0.01",
+        "test_conventions or test_projectors",
+    ),
+    "reversed time of flight": ("physics/rays.py", "f(0.5) + tof_mm[n]", "f(0.5) - tof_mm[n]", "test_projectors"),
+    "inverted pose": (
+        "reconstruction/model.py",
+        "np.linalg.inv(to_matrices(self.poses.at(events.times_s)))",
+        "to_matrices(self.poses.at(events.times_s))",
+        "run_restores",
+    ),
+    "dropped randoms": ("reconstruction/model.py", "terms.randoms / np", "0 * terms.randoms / np", "run_restores"),
+    "dropped scatter": (
+        "reconstruction/model.py",
+        "values += self.scatter",
+        "values += 0 * self.scatter",
+        "run_restores",
+    ),
+    "growth for decay": ("reconstruction/model.py", "np.exp2(-times_s", "np.exp2(times_s", "hardware_and_decay"),
+    "halved standard errors": (
+        "tracking/tracker.py",
+        "covariance=covariance))",
+        "covariance=covariance / 4))",
+        "tracking_with",
+    ),
+    "unattenuated information": (
+        "detectability/counts.py",
+        "np.exp(-mass /",
+        "np.exp(-0 * mass /",
+        "sum_over_all_bins",
+    ),
+    "reversed audit": ("auditing/scores.py", "*point_mm, z[peak]", "*point_mm, -z[peak]", "invented"),
+    "live formula": ("io/tables.py", '"\'" + text if', "text if", "test_tables"),
+}
+
+
+def is_caught(module, right, wrong, tests):
+    with tempfile.TemporaryDirectory() as folder:
+        path = shutil.copytree(ROOT / "src", Path(folder, "src")) / "petlens" / module
+        text = path.read_text(encoding="utf-8")
+        assert text.count(right) == 1, f"{module} no longer holds {right!r} once"
+        path.write_text(text.replace(right, wrong), encoding="utf-8")
+        environment = os.environ | {"PYTHONPATH": str(Path(folder, "src")), "PETLENS_SHARED": folder}
+        line = [sys.executable, "-m", "pytest", "-n0", "-qx", "--tb=no", "-rfE", "-k", tests]
+        done = subprocess.run(line, cwd=ROOT, env=environment, capture_output=True, text=True, check=False)
+    print(*(line for line in done.stdout.splitlines() if line.startswith(("FAILED", "ERROR"))))
+    return done.returncode == 1
+
+
+if __name__ == "__main__":
+    missed = []
+    for name in sys.argv[1:] or FAULTS:
+        print(name, end=": ", flush=True)
+        if not is_caught(*FAULTS[name]):
+            missed.append(name)
+    sys.exit(f"Not caught: {', '.join(missed)}" if missed else 0)
