@@ -36,7 +36,7 @@ class Cylinder:
     def angles_rad(self) -> Array:
         return np.arctan2(self.columns_mm[:, 1], self.columns_mm[:, 0])
 
-    @property
+    @cached_property
     def column_pitch_mm(self) -> float:
         return float(np.median(np.diff(np.sort(self.angles_rad)))) * self.radius_mm
 

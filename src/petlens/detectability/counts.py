@@ -64,7 +64,7 @@ class CountModel:
         self.scanner = scanner
         self.pixel_mm = float(np.clip(scanner.fwhm_mm / 1.7, 1.0, 2.1))
         self.tof_mm = scanner.tof_sigma_mm
-        self._tof_taps = NO_TOF if self.tof_mm is None else blur_taps(1.0)
+        self.tof_taps = NO_TOF if self.tof_mm is None else blur_taps(1.0)
         views = round(directions / SLOPES)
         self.view_rad, self.slope_step = np.pi / views, 2 * scanner.max_slope / SLOPES
         self.directions = [  # each slope has its own set of views, so no two directions share an azimuth
@@ -105,7 +105,7 @@ class CountModel:
         return (direction.basis / np.array([[self.tof_mm or 1.0], [self.pixel_mm], [self.pixel_mm]])).astype(np.float32)
 
     def project(self, points: Array, taps: Array, axes: Array) -> Footprint:
-        return Footprint(*footprint(points, axes, taps, self._tof_taps))
+        return Footprint(*footprint(points, axes, taps, self.tof_taps))
 
     def _places_mm(self, direction: Direction, box: Footprint) -> tuple[Array, Array]:
         offsets_mm, upward_mm = ((box.corner[n] + np.arange(box.values.shape[n])) * self.pixel_mm for n in (1, 2))
@@ -144,12 +144,14 @@ class CountModel:
         heights_mm = np.arange(low_mm + 0.5, high_mm, 1.0)
         across = self._acceptance.across(0.0, np.pi, offsets_mm)[:, None] * (offsets_mm[1] - offsets_mm[0]) * np.pi
         steepest = self.scanner.max_axial_mm / (2 * np.sqrt(self._acceptance.radius_mm**2 - reach_mm**2))
-        pairs = scatter = 0.0
-        for slope in centred(15, 2 * steepest / 15):
-            measure = across * self._acceptance.along(slope, 2 * steepest / 15, offsets_mm, heights_mm)
+        width = 2 * steepest / 15
+
+        def sums(slope: float) -> tuple[float, float]:
+            measure = across * self._acceptance.along(slope, width, offsets_mm, heights_mm) * width
             views = [self._scatter_at(Direction(angle, slope), offsets_mm, heights_mm) for angle in np.arange(6) / 1.91]
-            pairs += measure.sum() * 2 * steepest / 15
-            scatter += (measure * np.mean(views, axis=0)).sum() * 2 * steepest / 15
+            return measure.sum(), (measure * np.mean(views, axis=0)).sum()
+
+        pairs, scatter = np.sum(each(sums, centred(15, width).tolist()), axis=0)
         return pairs, scatter
 
     def expect(self, direction: Direction) -> Expectation:

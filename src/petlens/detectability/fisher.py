@@ -9,7 +9,7 @@ from petlens.core.poses import move
 from petlens.core.volume import Grid
 from petlens.detectability import sums
 from petlens.detectability.counts import CountModel, Direction
-from petlens.detectability.footprints import cloud
+from petlens.detectability.footprints import cloud, footprints
 from petlens.imaging.balls import ball, ball_radius_mm, convolve
 
 DIRECTIONS_PER_TASK = 4
@@ -61,9 +61,10 @@ def _smeared(points: Array, matrices: Array, shares: Array) -> Array:
 class _Pass:
     def __init__(self, model: CountModel, patterns: Patterns, points_mm: Array, ball_ml: float) -> None:
         self.model, self.patterns = model, patterns
-        self.clouds = [cloud(patterns.grid, *pair, model.pixel_mm) for pair in zip(patterns.voxels, patterns.shapes)]
+        clouds = [cloud(patterns.grid, *pair, model.pixel_mm) for pair in zip(patterns.voxels, patterns.shapes)]
         if patterns.poses is not None:
-            self.clouds = [_smeared(points, *patterns.poses) for points in self.clouds]
+            clouds = [_smeared(points, *patterns.poses) for points in clouds]
+        self.clouds, self.starts = np.concatenate(clouds, axis=None), np.cumsum([0, *map(np.size, clouds)])
         self.add_products = sums.add_products
         if on_gpu():
             from petlens.detectability.cuda import add_products
@@ -75,7 +76,7 @@ class _Pass:
         self.ball = model.project(points, model.taps(grid), model.axes(Direction(0.4, 0.1)))
 
     def __call__(self, directions: list[Direction]) -> list[Array]:
-        count = len(self.clouds)
+        count = len(self.patterns.voxels)
         totals: list[Array] = [
             np.zeros((count, count), np.float32),
             np.zeros((count, sums.SPECTRUM_BINS, 2)),
@@ -92,12 +93,10 @@ class _Pass:
         floor = np.float32(1e-7) * counts.values.max() + np.float32(1e-30)
         ratio = expected.gain / np.maximum(counts.values, floor)
         weight = expected.gain * ratio
-        prints = [self.model.project(points, self.taps, axes) for points in self.clouds]
-        boxes = np.array([[0, *(each.corner - counts.corner), *each.values.shape] for each in prints])
-        boxes[1:, 0] = np.cumsum(boxes[:-1, 4:].prod(1))
+        values, boxes = footprints(self.clouds, self.starts, axes, self.taps, self.model.tof_taps)
+        boxes[:, 1:4] -= counts.corner
         if (boxes[:, 1:4] < 0).any() or (boxes[:, 1:4] + boxes[:, 4:] > weight.shape).any():
             raise ValueError("a pattern reaches beyond the span that the count model covers")
-        values = np.concatenate([each.values.ravel() for each in prints])
         self.add_products(values, boxes, weight, self.patterns.regions, fisher)
         sums.add_spectra(values, boxes, self.patterns.uptakes, expected.gain, ratio, spectra, squares)
         if len(balls):

@@ -108,3 +108,22 @@ def footprint(points: Array, axes: Array, taps: Array, tof_taps: Array) -> tuple
         _blur(values, spare, tof_taps, shape[1] * shape[2])
         values = spare
     return values.reshape(shape[0], shape[1], shape[2]), corner
+
+
+@kernel
+def footprints(clouds: Array, starts: Array, axes: Array, taps: Array, tof_taps: Array) -> tuple[Array, Array]:
+    """Of flattened clouds laid end to end: their footprints likewise, and a row each of start, corner and shape."""
+    parts, boxes, total = [], np.empty((len(starts) - 1, 7), np.int64), 0
+    for n in range(len(boxes)):
+        part, corner = footprint(clouds[starts[n] : starts[n + 1]].reshape(4, -1), axes, taps, tof_taps)
+        parts.append(part.ravel())
+        boxes[n, 0] = total
+        for axis in range(3):
+            boxes[n, 1 + axis], boxes[n, 4 + axis] = corner[axis], part.shape[axis]
+        total += part.size
+    values = np.empty(total, np.float32)
+    for n, flat in enumerate(parts):
+        start = np.uint64(boxes[n, 0])
+        for index in range(np.uint64(len(flat))):
+            values[start + index] = flat[index]
+    return values, boxes

@@ -12,11 +12,38 @@ from functools import cached_property
 import numpy as np
 from scipy import optimize, special
 
-from petlens.core.compute import Array
+from petlens.core.compute import Array, kernel
 
 STEP = 0.125
 LONGEST = 4096.0
 MAX_CONTRAST = 1e4
+FIRST_POINTS = np.arange(0, 8.0, STEP)
+
+
+@kernel
+def _expm1(real: float, imaginary: float) -> complex:
+    return complex(
+        np.expm1(real) * np.cos(imaginary) - 2 * np.sin(imaginary / 2) ** 2, np.exp(real) * np.sin(imaginary)
+    )
+
+
+@kernel
+def _along_line(before: Array, change: Array, start: float, count: int) -> Array:
+    """ρ at `count` steps from t = `start`. Each bin's (1 + change)^s - 1 is carried by a recurrence that stays exact
+    for weak changes."""
+    sums = np.zeros(count, np.complex128)
+    for n in range(len(before)):
+        log_ratio = np.log1p(max(change[n], -1 + 1e-12))
+        power, turn = _expm1(log_ratio / 2, start * log_ratio), _expm1(0.0, STEP * log_ratio)
+        for k in range(count):
+            sums[k] += before[n] * (power - complex(0.5, start + k * STEP) * change[n])
+            power += turn + power * turn
+    return np.exp(sums)
+
+
+def _smooth_risk(rho: Array) -> float:
+    values = rho / np.cosh(np.pi * FIRST_POINTS)
+    return float(STEP * (values.sum() - values[0] / 2))
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,17 +63,15 @@ class Test:
     def information(self) -> float:
         return float(self.before @ self.change**2)
 
-    def _rho(self, t: Array) -> Array:
-        log_ratio = np.log1p(np.maximum(self.change, -1 + 1e-12))
-        s = 0.5 + 1j * t
-        return np.exp(np.expm1(np.outer(s, log_ratio)) @ self.before - s * (self.before @ self.change))
+    def _rho(self, start: float, stop: float) -> Array:
+        return _along_line(self.before, self.change, start, round((stop - start) / STEP))
 
     @cached_property
     def _line(self) -> tuple[Array, Array]:
         """Points t, and ρ at them, as far as it takes to die away. With few counts it never does."""
-        length, values = 8.0, self._rho(np.arange(0, 8.0, STEP))
+        length, values = 8.0, self._rho(0.0, 8.0)
         while length < LONGEST and (not self.pooled or np.abs(values[len(values) // 2 :]).max() > 1e-9):
-            values = np.concatenate([values, self._rho(np.arange(length, 2 * length, STEP))])
+            values = np.concatenate([values, self._rho(length, 2 * length)])
             length *= 2
         return np.arange(len(values)) * STEP, values
 
@@ -61,9 +86,7 @@ class Test:
 
     def smooth_risk(self) -> float:
         """R = E₀[f₁ / (f₀ + f₁)]."""
-        t = np.arange(0, 8.0, STEP)
-        values = self._rho(t).real / np.cosh(np.pi * t)
-        return float(STEP * (values.sum() - values[0] / 2))
+        return _smooth_risk(self._rho(0.0, 8.0).real)
 
     def bayes_risk(self) -> float:
         """R₀ = ½ ∫ min(f₀, f₁): how often the best possible reader errs."""
@@ -102,11 +125,8 @@ class Criterion:
 
 
 def at_risk(risk: float) -> Criterion:
-    t = np.arange(0, 8.0, STEP)
-
     def weak(information: float) -> float:
-        values = np.exp(-information * (0.25 + t**2) / 2) / np.cosh(np.pi * t)
-        return float(STEP * (values.sum() - values[0] / 2))
+        return _smooth_risk(np.exp(-information * (0.25 + FIRST_POINTS**2) / 2))
 
     return Criterion(lambda test: risk - test.smooth_risk(), optimize.brentq(lambda d: weak(d) - risk, 0, 500))
 

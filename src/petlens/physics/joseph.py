@@ -87,7 +87,10 @@ class Projector:
 
     def padded(self, image: Array | None = None) -> Array:
         """An image, or zeros, in the layout that `trace` works on."""
-        return np.pad(np.zeros(self.grid.shape, np.float32) if image is None else image.astype(np.float32), PAD)
+        padded = np.zeros(np.array(self.grid.shape) + 2 * PAD, np.float32)
+        if image is not None:
+            self.cropped(padded)[...] = image
+        return padded
 
     def cropped(self, padded: Array) -> Array:
         return padded[PAD:-PAD, PAD:-PAD, PAD:-PAD]

@@ -10,13 +10,16 @@ from petlens.physics.binning import Bundles
 from petlens.physics.lines import LineGrid
 
 
-def read_moved(lines: LineGrid, tables: Array, bundles: Bundles, matrix: Array, odd: bool = False) -> Array:
+def read_moved(
+    lines: LineGrid, tables: Array, bundles: Bundles, matrix: Array, odd: bool = False, out: Array | None = None
+) -> Array:
     """(channels, *lines.shape) to (channels, *bundles.shape). `matrix` takes the bundles into the tables' frame.
 
     Lines that leave the grid's offsets or heights read 0; beyond its slopes the steepest one holds. An `odd`
     table changes sign when its line is reversed.
     """
-    values = np.zeros((len(tables), *bundles.shape), np.float32)
+    values = np.empty((len(tables), *bundles.shape), np.float32) if out is None else out
+    values.fill(0)
     _carry(tables, values, _geometry(lines, bundles, matrix, odd), False)
     return values
 

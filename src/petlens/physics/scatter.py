@@ -1,6 +1,7 @@
 """Single-scatter simulation (Watson 2000) between a sparse set of points on the detector cylinder."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy import ndimage, special
@@ -52,7 +53,7 @@ def single_scatter(scanner: Scanner, activity: Volume, mumap: Volume) -> Scatter
     detectors_mm = detectors_mm.reshape(-1, 3)
     corners_mm = np.array([*activity.bounds_mm(RAY_VOXEL_MM), *mumap.bounds_mm(RAY_VOXEL_MM)])
     grid = Grid.covering(corners_mm.min(0), corners_mm.max(0), RAY_VOXEL_MM)
-    media = np.stack([resample(activity, grid).data, resample(mumap, grid).data / 10], -1)
+    media = np.stack(each(lambda volume: resample(volume, grid).data, [activity, mumap]), -1) / np.array([1, 10], "f4")
     points_mm, weights = _scatterers(Volume(media[..., 1], grid.affine), 0.95 * cylinder.radius_mm)
     tables, origin_mm = _compton(scanner), grid.affine[:3, 3].copy()
 
@@ -130,6 +131,8 @@ def _on_lines(scanner: Scanner, pairs: Array, heights_mm: Array) -> Scatter:
         (angle + np.pi - aside, height - half_mm * slope),
     ):
         indices += [turn / (2 * np.pi) % 1 * COLUMNS + wrap, np.interp(along_mm, heights_mm, np.arange(RINGS))]
-    padded = np.pad(pairs, ((wrap, wrap), (0, 0), (wrap, wrap), (0, 0)), mode="wrap")
-    per_pair = ndimage.map_coordinates(padded, indices, order=2, mode="nearest")
+    padded = np.pad(pairs, ((wrap, wrap), (0, 0)) * 2, mode="wrap")
+    spline = ndimage.spline_filter(padded, 2, mode="nearest")
+    at_view = partial(ndimage.map_coordinates, spline, order=2, mode="nearest", prefilter=False)
+    per_pair = np.array(each(at_view, list(np.stack(indices, 1))))
     return Scatter(lines, (np.maximum(per_pair, 0) * 4 * radius_mm**2 / obliquity(slope)).astype(np.float32))

@@ -67,16 +67,25 @@ def _whiten(basis: Array, efficiency: Array, randoms: Array, gain: float, floor:
 
 
 class Anchor:
-    """The model, made linear at one pose, and the frames fitted there so far."""
+    """The model, made linear at one pose, and the frames fitted there so far. It keeps its basis in `room`."""
 
     def __init__(
-        self, setting: Setting, template: Template, pose: Array, trues: float, delayeds: float, timed: Array | None
+        self,
+        setting: Setting,
+        template: Template,
+        pose: Array,
+        trues: float,
+        delayeds: float,
+        timed: Array | None,
+        room: Array,
     ) -> None:
         self.setting, self.template, self.pose = setting, template, pose
         self.to_head = translation(template.lines.centre_mm) @ np.linalg.inv(pose)
-        self.basis = read_moved(template.lines, template.tables, setting.binning.bundles, self.to_head).reshape(7, -1)
+        self.basis = read_moved(
+            template.lines, template.tables, setting.binning.bundles, self.to_head, out=room
+        ).reshape(7, -1)
         self.efficiency = setting.efficiency * (self.basis[0] > 0)
-        self.gain = trues / (float(self.basis[0] @ self.efficiency) + 1e-20)
+        self.gain = trues / (float(np.dot(self.basis[0], self.efficiency)) + 1e-20)
         self.cells = np.array([setting.cells(row * self.efficiency) for row in self.basis])
         self.timing = (
             None if timed is None else Timing(setting, timed, pose, self.basis, self.efficiency, self.gain, delayeds)
@@ -92,7 +101,7 @@ class Anchor:
     def solve(self, trues: Array, found: Array | None) -> Array:
         """The gain, then the gain times each of the six motions."""
         timed = self.timing.scores(trues, found) if self.timing and found is not None else 0
-        return self.inverse @ (self.basis @ (trues * self.root) + timed)
+        return self.inverse @ (np.dot(self.basis, trues * self.root) + timed)  # `@` would hold the GIL
 
     def accept(self, trues: Array, delayeds: float, solution: Array) -> Array:
         """Count a frame as evidence, and return its `Match.cells`."""
@@ -124,6 +133,7 @@ class Matcher:
         self.timed = timed
         self._evidence = Evidence(setting, template)
         self._anchor: Anchor | None = None
+        self._room = np.empty((7, *setting.binning.shape), np.float32)  # fresh pages would stall other threads
 
     def match(self, blocks: Array, guess: Array) -> Match | None:
         """None if the frame has too few counts to fix a pose, or the fit does not settle."""
@@ -158,7 +168,7 @@ class Matcher:
     def _anchor_near(self, pose: Array, trues: float, delayeds: float) -> Anchor:
         if self._anchor is None or displacement_mm(pose, self._anchor.pose, POINTS_MM) > self.reach_mm:
             self.finish()
-            self._anchor = Anchor(self.setting, self.template, pose, trues, delayeds, self.timed)
+            self._anchor = Anchor(self.setting, self.template, pose, trues, delayeds, self.timed, self._room)
         return self._anchor
 
     def finish(self) -> Evidence:

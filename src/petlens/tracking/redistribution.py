@@ -48,7 +48,7 @@ class Redistribution:
         for start in range(0, len(root), 8192):
             scaled = self._basis[:, start : start + 8192] * root[start : start + 8192]
             gram += scaled @ scaled.T
-        return (self._basis @ (residual * self._weight)).astype(float), gram
+        return np.dot(self._basis, residual * self._weight).astype(float), gram
 
 
 def false_motion(measured: list[tuple[Array, Array]], information: Array) -> Array:

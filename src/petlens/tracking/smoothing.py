@@ -14,7 +14,6 @@ from petlens.core.poses import LEVERS_MM
 
 VARIANCES_MM2 = (0.002 * 2.5 ** np.arange(11)) ** 2
 UNKNOWN_MM2 = 1e5
-LEARNING_SWEEPS, AVERAGED_SWEEPS = 120, 120
 SHAPE_PRIOR_STEPS, ROUNDNESS = 3, 0.06
 
 
@@ -119,21 +118,24 @@ def _better_shape(shape: Array, sums: Array) -> Array:
     return shape * np.clip(np.trace(shape), 2, 18) / np.trace(shape)
 
 
-def smooth(parameters: Array, covariance: Array, known: Array) -> tuple[Array, Array]:
-    """Posterior means and covariances from measured ones, about the head's centre. Rows not `known` are filled in."""
+def smooth(parameters: Array, covariance: Array, known: Array, sweeps: int = 120) -> tuple[Array, Array]:
+    """Posterior means and covariances from measured ones, about the head's centre. Rows not `known` are filled in.
+
+    The model is learned in `sweeps` sweeps, and the result is the mean of as many more.
+    """
     measured = np.concatenate([covariance * np.outer(LEVERS_MM, LEVERS_MM), (parameters * LEVERS_MM)[:, None]], axis=1)
     measured[~known] = np.vstack([UNKNOWN_MM2 * np.eye(6), measured[known, 6].mean(0)])
     random, ladder = np.random.default_rng(0), np.arange(len(VARIANCES_MM2))
     prior = 0.02 + 0.5 * 0.5 ** np.abs(ladder[:, None] - ladder)
     shape, levels, moves = np.eye(6), np.zeros(len(measured), np.int64), np.zeros_like(prior)
     first, second = np.zeros((len(measured), 6)), np.zeros((len(measured), 6, 6))
-    for sweep in range(LEARNING_SWEEPS + AVERAGED_SWEEPS):
+    for sweep in range(2 * sweeps):
         chain = (prior + moves) / (prior + moves).sum(1, keepdims=True)
         posterior, sums = _sweep(measured, shape, chain, levels, random.random(len(levels)))
         levels[0] = levels[min(1, len(levels) - 1)]
         moves = np.bincount(levels[:-1] * len(ladder) + levels[1:], minlength=prior.size).reshape(prior.shape)
         shape = _better_shape(shape, sums)
-        if sweep >= LEARNING_SWEEPS:
-            first += posterior[:, 6] / AVERAGED_SWEEPS
-            second += (posterior[:, :6] + posterior[:, 6, :, None] * posterior[:, 6, None]) / AVERAGED_SWEEPS
+        if sweep >= sweeps:
+            first += posterior[:, 6] / sweeps
+            second += (posterior[:, :6] + posterior[:, 6, :, None] * posterior[:, 6, None]) / sweeps
     return first / LEVERS_MM, (second - first[:, :, None] * first[:, None]) / np.outer(LEVERS_MM, LEVERS_MM)

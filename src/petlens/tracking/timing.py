@@ -78,8 +78,8 @@ class Timing:
             per_true * efficiency * (counts[0] + np.float32(0.1)) + per_random * setting.randoms + np.float32(1e-6)
         )
         self._basis = (rows[1:] - mean_mm * counts[1:]) * (efficiency * self._root)
-        self.gram = np.pad((self._basis @ self._basis.T).astype(float), (1, 0))
+        self.gram = np.pad(np.dot(self._basis, self._basis.T).astype(float), (1, 0))
 
     def scores(self, trues: Array, found: Array) -> Array:
         """Nothing on the gain, then the six motions."""
-        return np.append(0, self._basis @ ((found - self._mean_mm * trues) * self._root))
+        return np.append(0, np.dot(self._basis, (found - self._mean_mm * trues) * self._root))

@@ -79,7 +79,7 @@ def _first_template(setting: Setting, blocks: Array) -> Template:
     return Template(setting.lines, tables[0], tables[1], float(randoms.sum() / trues.sum()) + 0.05)
 
 
-class _Tracker:
+class Tracker:
     def __init__(self, scan: Scan, frames: Frames) -> None:
         self.scan, self.frames = scan, frames
         calm = np.concatenate([self.blocks(frame) for frame in _calm_frames(frames)])
@@ -118,9 +118,8 @@ class _Tracker:
             total.add(evidence)
         poses = self.poses()
         assert poses.covariance is not None and poses.tracked is not None
-        smoothed = translation(self.centre_mm) @ to_matrices(
-            smooth(poses.parameters, poses.covariance, poses.tracked)[0]
-        )
+        rough = smooth(poses.parameters, poses.covariance, poses.tracked, sweeps=25)[0]
+        smoothed = translation(self.centre_mm) @ to_matrices(rough)
         self.guesses = {frame: smoothed[frame] for frame in self.matches}
         self.setting.learn_hardware(*total.still)
         residual, exposure = total.moving
@@ -175,7 +174,7 @@ def _misfit(matches: list[Match]) -> tuple[Array, Array]:
 
 
 def track(scan: Scan, frames: Frames) -> Track:
-    tracker = _Tracker(scan, frames)
+    tracker = Tracker(scan, frames)
     count = len(frames.counts)
     periods = np.array_split(np.arange(count), int(np.clip(count // PERIOD_FRAMES, 1, MAX_PERIODS)))
     every = int(np.ceil(scan.prompts.sum(dtype=np.int64) / TEMPLATE_PROMPTS))
