@@ -1,7 +1,9 @@
 import inspect
 import os
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -74,9 +76,22 @@ def test_help_loads_nothing_heavy():
     assert printed.endswith("[]\n")
 
 
-def test_a_second_run_compiles_nothing(moving):
+def test_a_second_run_compiles_nothing_though_the_package_cannot_be_written_to(moving, tmp_path):
+    """A file in the place of each __pycache__ stops even the root user."""
+    package = Path(petlens.__file__).parent
+    copy = shutil.copytree(package, tmp_path / "petlens", ignore=shutil.ignore_patterns("__pycache__"))
+    for marker in copy.rglob("__init__.py"):
+        marker.with_name("__pycache__").touch()
     code = "import sys, petlens; petlens.motion(sys.argv[1], sys.argv[2], method='nearest')"
-    python(code, moving / "scan.l", moving / "true_pose.tsv")
-    printed = python(code, moving / "scan.l", moving / "true_pose.tsv", NUMBA_DEBUG_CACHE="1")
-    assert "data loaded" in printed
-    assert "data saved" not in printed
+    places = {"PYTHONPATH": str(tmp_path), "XDG_CACHE_HOME": str(tmp_path / "cache"), "NUMBA_CACHE_DIR": ""}
+    first, second = (
+        python(code, moving / "scan.l", moving / "true_pose.tsv", NUMBA_DEBUG_CACHE="1", **places) for _ in range(2)
+    )
+    assert "data saved" in first
+    assert "data loaded" in second
+    assert "data saved" not in second
+    nowhere = places | {"XDG_CACHE_HOME": str(copy / "__pycache__")}
+    assert (
+        python("import sys, petlens; print(petlens.info(sys.argv[1]).duration_s)", moving / "scan.l", **nowhere)
+        == "30.0\n"
+    )

@@ -143,6 +143,18 @@ def test_against_the_reference_scanner_with_a_hot_spot_on_the_left(reference, tm
     )  # the rest is detection efficiency
 
 
+def test_randoms_add_nothing_to_the_image(tmp_path):
+    totals = []
+    for share in (0, 0.75):
+        simulation = petlens.simulate(
+            still=True, duration_s=2, prompts_per_s=150e3 / (1 - share), randoms_fraction=share
+        )
+        scan = simulation.save(tmp_path / str(share)) / "scan.l"
+        image = petlens.recon(scan, mumap=simulation.mumap, align_mumap=False, voxel_mm=6, iterations=1).image
+        totals.append(region_means(image, simulation.regions) @ simulation.regions.volumes_ml)
+    assert totals[1] == pytest.approx(totals[0], rel=0.04)
+
+
 def test_hardware_and_decay_are_undone(moving, tmp_path):
     """A tube of known attenuation and a half-life of 30 s are claimed for a scan that had neither."""
     (tmp_path / "scan.l").symlink_to(moving / "scan.l")

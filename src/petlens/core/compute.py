@@ -6,6 +6,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from functools import cache
 from importlib.util import find_spec
 from typing import Any, TypeVar
@@ -28,7 +29,10 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile a function. It releases the GIL, so `each` runs it in parallel."""
     from numba import njit
 
-    return njit(nogil=True, cache=True, fastmath=True, error_model="numpy")(function)
+    compiled = njit(nogil=True, fastmath=True, error_model="numpy")(function)
+    with suppress(RuntimeError):  # no folder is writable, so it is compiled on every run
+        compiled.enable_caching()
+    return compiled
 
 
 def set_threads(count: int) -> None:
