@@ -1,15 +1,21 @@
 import nibabel as nib
-import nitransforms
 import numpy as np
 import pytest
+import SimpleITK as sitk
+from makers import restored
 from scipy import ndimage
 
 from petlens import InputError, PoseFile, Poses
 from petlens.core.poses import move, to_matrices, to_parameters
-from petlens.io.nifti import read_nifti
+from petlens.io.nifti import read_nifti, write_nifti
 from petlens.io.realignments import read_realignment, write_fsl, write_itk
 
 ROWS = np.array([[1.0, -2.0, 3.0, 0.03, -0.02, 0.05], [0.5, 4.0, -1.0, -0.04, 0.06, 0.01]])
+
+
+@pytest.fixture
+def nitransforms():
+    return pytest.importorskip("nitransforms", reason="needs nitransforms, the peer")
 
 
 def turn(axis, angle):
@@ -42,7 +48,7 @@ def test_every_known_transform(shared):
     np.testing.assert_allclose(series, [stated, stated], atol=5e-4)
 
 
-def test_real_registrations_agree_across_formats(shared):
+def test_real_registrations_agree_across_formats(shared, nitransforms):
     folder = shared / "data/transforms/bold_to_t1w"
     found = [
         read_realignment(path, None, folder / "grid-t1w.nii.gz", folder / "grid-bold.nii.gz")
@@ -51,6 +57,29 @@ def test_real_registrations_agree_across_formats(shared):
     np.testing.assert_allclose(found, [found[0]] * 4, atol=2e-3)
     path = folder.parent / "series/hmc-itk.tfm"
     np.testing.assert_allclose(read_realignment(path), nitransforms.linear.load(path, fmt="itk").matrix, atol=1e-6)
+
+
+@pytest.mark.parametrize("codes", ["RAS", "LIA", "PSR"])
+@pytest.mark.parametrize(
+    ("format", "name"), [("fsl", "a.mat"), ("afni", "a.1D"), ("itk", "a.tfm"), ("itk", "a.mat"), ("fs", "a.lta")]
+)
+def test_what_nitransforms_writes_for_an_oblique_image(nitransforms, tmp_path, ball_head, codes, format, name):
+    write_nifti(
+        image := tmp_path / "image.nii", restored(ball_head[1], codes).moved(to_matrices([4, 0, 9, 0.2, 0, -0.1]))
+    )
+    pose = to_matrices(ROWS[0])
+    nitransforms.linear.Affine(pose, reference=image).to_filename(tmp_path / name, fmt=format, moving=image)
+    np.testing.assert_allclose(read_realignment(tmp_path / name, image=image), [pose], atol=1e-3)
+
+
+def test_an_itk_transform_about_a_centre(tmp_path):
+    turned = sitk.Euler3DTransform((20, -30, 10), 0.1, -0.05, 0.2, (1, 2, 3))
+    sitk.WriteTransform(sitk.AffineTransform(turned.GetMatrix(), (1, 2, 3), turned.GetCenter()), tmp_path / "a.mat")
+    found_mm = move(read_realignment(tmp_path / "a.mat")[0], np.array([[-5.0, -6, 7]]))[0]
+    np.testing.assert_allclose(found_mm * (-1, -1, 1), turned.TransformPoint((5, 6, 7)), atol=1e-6)
+    sitk.WriteTransform(turned, tmp_path / "a.tfm")
+    with pytest.raises(InputError, match="Euler3DTransform"):
+        read_realignment(tmp_path / "a.tfm")
 
 
 def test_spm_and_niftyreg(tmp_path):
@@ -65,7 +94,7 @@ def test_spm_and_niftyreg(tmp_path):
 
 
 @pytest.mark.parametrize("grid", ["RAS", "LAS", "oblique"])
-def test_fsl_parameters_turn_about_the_centre_of_intensity(shared, tmp_path, grid):
+def test_fsl_parameters_turn_about_the_centre_of_intensity(nitransforms, shared, tmp_path, grid):
     image = shared / f"data/transforms/known/ref-{grid}.nii.gz"
     volume = read_nifti(image)
     centre = np.array(ndimage.center_of_mass(volume.data - volume.data.min()))
@@ -100,7 +129,7 @@ def test_real_series_with_their_times(shared):
     assert afni.onset_s[1] == 7
 
 
-def test_what_we_write_is_read_back_by_nitransforms(tmp_path, ball_head):
+def test_what_we_write_is_read_back_by_nitransforms(nitransforms, tmp_path, ball_head):
     poses = Poses(np.arange(2.0), np.ones(2), ROWS)
     write_itk(tmp_path / "pose.tfm", poses)
     write_fsl(tmp_path / "pose.mat", poses, ball_head[1])

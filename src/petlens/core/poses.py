@@ -39,6 +39,11 @@ def translation(shift_mm: Array) -> Array:
     return matrix
 
 
+def about(matrices: Array, centre_mm: Array) -> Array:
+    """The same turns and shifts, made about a centre and not about the origin."""
+    return translation(centre_mm) @ matrices @ translation(-centre_mm)
+
+
 def move(matrices: Array, points_mm: Array) -> Array:
     """Apply (..., 4, 4) matrices to (n, 3) points, giving (..., n, 3)."""
     return points_mm @ np.swapaxes(matrices[..., :3, :3], -1, -2) + matrices[..., None, :3, 3]

@@ -10,19 +10,19 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import nibabel as nib
 import numpy as np
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 from petlens.core.compute import Array
 from petlens.core.errors import InputError
-from petlens.core.poses import PARAMETERS, Poses, to_parameters, translation
-from petlens.core.volume import LPS, Grid, Volume
-from petlens.io.nifti import open_image, voxels_of, write_nifti
+from petlens.core.poses import PARAMETERS, Poses, about, move, to_parameters
+from petlens.core.volume import LPS_SIGNS, Grid, Volume
+from petlens.io.nifti import grid_of, open_image, voxels_of, write_nifti
 from petlens.io.pose_table import check_units
 from petlens.io.tables import find_table, read_numbers, read_table
-from petlens.io.text import PathLike, existing_file, read_text
+from petlens.io.text import PathLike, existing_file
+from petlens.io.transforms import afni_axes, fsl_axes, itk_text, read_itk, read_lta
 
 ITK_BINARY = b"Transform_"
 
@@ -41,9 +41,10 @@ class _Images:
         return open_image(self.reference_path)[0]
 
     @property
-    def both(self) -> dict[str, Any]:
-        moving = self.reference if self.moving_path is None else open_image(self.moving_path)[0]
-        return {"reference": self.reference, "moving": moving}
+    def grids(self) -> tuple[Grid, Grid]:
+        """The reference's, then the moving image's."""
+        reference = grid_of(self.reference, self.reference_path)
+        return reference, reference if self.moving_path is None else open_image(self.moving_path)[1]
 
 
 def _turns(axes: str, angles_rad: Array, shifts_mm: Array, source: Path) -> Array:
@@ -53,10 +54,6 @@ def _turns(axes: str, angles_rad: Array, shifts_mm: Array, source: Path) -> Arra
     matrices = np.tile(np.eye(4), (count, 1, 1))
     matrices[:, :3, :3], matrices[:, :3, 3] = Rotation.from_euler(axes, angles_rad).as_matrix(), shifts_mm
     return matrices
-
-
-def _about(matrices: Array, centre_mm: Array) -> Array:
-    return translation(centre_mm) @ matrices @ translation(-centre_mm)
 
 
 def _columns(path: Path, *widths: int) -> Array:
@@ -79,10 +76,8 @@ def _spm(path: Path, images: _Images) -> Array:
 
 
 def _from_fsl(matrices: Array, images: _Images) -> Array:
-    from nitransforms.io.fsl import FSLLinearTransform
-
-    both = images.both
-    return np.array([FSLLinearTransform(matrix).to_ras(**both) for matrix in matrices])
+    reference, moving = map(fsl_axes, images.grids)
+    return np.linalg.inv(matrices @ moving) @ reference
 
 
 def _fsl_parameters(angles_rad: Array, shifts_mm: Array, images: _Images, path: Path) -> Array:
@@ -92,11 +87,10 @@ def _fsl_parameters(angles_rad: Array, shifts_mm: Array, images: _Images, path: 
     data = np.nan_to_num(voxels_of(image, str(images.reference_path), middle).astype(float))
     if np.ptp(data) == 0:
         raise InputError(f"{images.reference_path} is blank, so the centre of rotation is unknown")
-    centre = np.array(ndimage.center_of_mass(data - data.min()))[:3]
-    if np.linalg.det(image.affine) > 0:
-        centre[0] = image.shape[0] - 1 - centre[0]
-    centre_mm = centre * Grid(image.shape[:3], image.affine).voxel_mm
-    return _from_fsl(_about(_turns("XYZ", -angles_rad, shifts_mm, path), centre_mm), images)
+    grid = images.grids[0]
+    centre = np.array([ndimage.center_of_mass(data - data.min())[:3]])
+    centre_mm = move(fsl_axes(grid), grid.to_mm(centre))[0]
+    return _from_fsl(about(_turns("XYZ", -angles_rad, shifts_mm, path), centre_mm), images)
 
 
 def _fsl(path: Path, images: _Images) -> Array:
@@ -112,44 +106,24 @@ def _fmriprep(path: Path, images: _Images) -> Array:
 
 
 def _afni(path: Path, images: _Images) -> Array:
-    from nitransforms.io.afni import AFNILinearTransform
-
-    rows, both = _columns(path, 6, 9, 12), images.both
+    rows = _columns(path, 6, 9, 12)
+    reference, moving = map(afni_axes, images.grids)
     if rows.shape[1] == 12:
         matrices = np.concatenate([rows.reshape(-1, 3, 4), np.tile(np.eye(4)[3], (len(rows), 1, 1))], axis=1)
     else:
         roll, pitch, yaw, up, left, back = rows[:, 1:7].T if rows.shape[1] == 9 else rows.T
         undo = _turns("YXZ", np.radians([yaw, pitch, roll]).T, np.column_stack([left, back, up]), path)
-        centre_mm = Grid(images.reference.shape[:3], LPS @ images.reference.affine).centre_mm
-        matrices = np.linalg.inv(_about(undo, centre_mm))
-    return np.array([AFNILinearTransform(matrix).to_ras(**both) for matrix in matrices])
-
-
-def _itk(path: Path, images: _Images) -> Array:
-    from nitransforms.io.itk import ITKLinearTransform, ITKLinearTransformArray
-
-    if path.suffix.lower() == ".mat":
-        return np.array([ITKLinearTransform.from_filename(path).to_ras()])
-    text = read_text(path)
-    for kind in re.findall(r"Transform: *([A-Za-z0-9]+)", text):
-        if kind not in ("AffineTransform", "MatrixOffsetTransformBase"):
-            raise InputError(f"{path} holds an ITK {kind}; save it as an AffineTransform")
-    return np.array(ITKLinearTransformArray.from_string(text).to_ras())
-
-
-def _lta(path: Path, images: _Images) -> Array:
-    from nitransforms.io.lta import FSLinearTransformArray
-
-    return np.array(FSLinearTransformArray.from_string(read_text(path)).to_ras())
+        matrices = np.linalg.inv(about(undo, LPS_SIGNS * images.grids[0].centre_mm))
+    return np.linalg.inv(moving) @ matrices @ reference
 
 
 FORMATS: dict[str, Callable[[Path, _Images], Array]] = {
     "spm": _spm,
     "fsl": _fsl,
     "afni": _afni,
-    "itk": _itk,
+    "itk": lambda path, images: read_itk(path),
     "niftyreg": lambda path, images: _squares(path),
-    "lta": _lta,
+    "lta": lambda path, images: read_lta(path),
     "fmriprep": _fmriprep,
     "petprep": _fmriprep,
 }
@@ -200,7 +174,7 @@ def read_realignment(
         matrices = np.concatenate([FORMATS[format](file, images) for file in files]).astype(float)
     except InputError:
         raise
-    except Exception as error:  # nitransforms reports bad files by assertions and index errors too
+    except Exception as error:  # scipy has no single error for a damaged .mat file
         raise InputError(f"{path} cannot be read as {format} transforms") from error
     turns = matrices[:, :3, :3]
     rigid = np.isfinite(matrices).all() and np.allclose(turns @ np.swapaxes(turns, 1, 2), np.eye(3), atol=0.02)
@@ -212,18 +186,13 @@ def read_realignment(
 
 
 def write_itk(path: Path, poses: Poses) -> None:
-    from nitransforms.io.itk import ITKLinearTransformArray
-
-    path.write_text(ITKLinearTransformArray.from_ras(poses.matrices).to_string(), encoding="ascii")
+    path.write_text(itk_text(poses.matrices), encoding="ascii")
 
 
 def write_fsl(folder: Path, poses: Poses, reference: Volume) -> None:
     """A MAT_ file per pose, as MCFLIRT writes them, and beside the folder the image whose grid they refer to."""
-    from nitransforms.io.fsl import FSLLinearTransform
-
     write_nifti(folder.with_name(folder.stem + "_reference.nii.gz"), reference)
-    image = nib.Nifti1Image(reference.data, reference.affine)
+    axes = fsl_axes(reference.grid)
     folder.mkdir()
-    for row, matrix in enumerate(poses.matrices):
-        text = FSLLinearTransform.from_ras(matrix, moving=image, reference=image).to_string()
-        (folder / f"MAT_{row:04d}").write_text(text, encoding="ascii")
+    for row, matrix in enumerate(axes @ np.linalg.inv(axes @ poses.matrices)):
+        np.savetxt(folder / f"MAT_{row:04d}", matrix, "%.8f")
