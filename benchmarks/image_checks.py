@@ -80,7 +80,7 @@ def audit(bench):
 
 
 def audit_seeds(bench):
-    for name in (*SEEDS, "still100b", "lasting"):
+    for name in (*SEEDS, "lasting"):
         _audited(bench, "truth", name, bench.head(CASES[name].head) / "activity.nii.gz")
 
 
@@ -92,6 +92,6 @@ def audit_long(bench):
 
 
 def audit_own(bench):
-    for name in ("seed0", "seed1", "seed2", "still100b"):
+    for name in ("seed4", "still100b"):
         image = petlens.recon(bench.scan(name), mumap=bench.head(CASES[name].head) / "mumap.nii.gz").image
         _audited(bench, "own reconstruction", name, image)

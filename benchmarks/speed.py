@@ -147,8 +147,10 @@ def large(bench):
     ]
     for copies in (1, 10):
         shutil.rmtree(bench.work / "out", ignore_errors=True)
-        seconds, memory = petlens_process("run", bench.repeated("40073", 100_000_000, copies), *options)
-        yield f"`run` on {100 * copies:,} M events", f"{seconds:.0f} s, {memory:.1f} GB", "", None
+        seconds, memory = petlens_process(
+            "run", bench.repeated("40073", 100_000_000, copies), "--iterations", 1, *options
+        )
+        yield f"`run --iterations 1` on {100 * copies:,} M events", f"{seconds:.0f} s, {memory:.1f} GB", "", None
 
 
 MEASURES = {

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import petlens
-from petlens.options import COMMANDS, OPTIONS
+from petlens.options import COMMANDS, OPTIONS, parser
 from petlens.workflows import run as run_module
 
 
@@ -44,10 +44,17 @@ def test_missing_empty_and_foreign_files(tmp_path, refused, content, cause):
         ("recon --start 500", "holds none of the scan"),
         ("recon --voxel nan", "--voxel"),
         ("run --calibration 3", "needs --mumap"),
+        ("run --names names.tsv", "needs --labels"),
     ],
 )
 def test_bad_options(moving, tmp_path, refused, options, cause):
     assert cause in refused(*options.split(), moving / "scan.l", "-o", tmp_path / "out")
+
+
+@pytest.mark.parametrize("typed", ["3e7 --contrast 0.1", "30m --contrast 10%", "30,000,000 --contrast 10.0%"])
+def test_numbers_as_people_type_them(typed):
+    options = parser().parse_args(f"detect --labels a --scanner b -o c --events {typed}".split())
+    assert (options.events, options.contrast) == (3e7, 0.1)
 
 
 def test_every_option_reaches_a_parameter():

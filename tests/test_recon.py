@@ -68,6 +68,17 @@ def test_run_restores_the_image_and_prices_the_motion(exported):
     assert ratios[["left cerebellum", "right cerebellum"]].mean() == pytest.approx(1, abs=0.01)
 
 
+def test_the_result_passes_an_audit_given_only_the_export(exported):
+    """The map comes from the folder, and the sidecar tells that the head must be tracked."""
+    line, out = exported
+    result = petlens.audit(line[1], out / "pet.nii.gz", reference_s=(0, 8))
+    assert result.findings.empty
+    assert not result.misregistered
+    assert (
+        "ventricle" not in json.loads((out / "petlens.json").read_text())["stages"]["report"]["summary"]["verdicts"][2]
+    )
+
+
 def test_no_output_names_the_patient(exported):
     files = [path for path in exported[1].rglob("*") if path.is_file()]
     contents = [path.read_bytes() + str(path.relative_to(exported[1])).encode() for path in files]

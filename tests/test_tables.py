@@ -5,6 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from petlens import InputError, PoseFile
+from petlens.core.regions import Regions
+from petlens.io.nifti import read_nifti
 from petlens.io.pose_table import COLUMNS, read_pose_table
 from petlens.io.region_tables import read_names, read_uptake
 from petlens.io.scanner_file import built_in, read_scanner
@@ -75,6 +77,15 @@ def test_freesurfer_files(shared, tmp_path):
     assert read_names(shared / "data/atlas/FreeSurferColorLUT.txt")[17] == "Left-Hippocampus"
     (tmp_path / "gtm.stats.dat").write_text("  9   17 Left-Hippocampus subcort_gm   473  174.083   1.406  0.1216\n")
     assert read_uptake(tmp_path / "gtm.stats.dat") == ({17: 1.406}, {17: "Left-Hippocampus"})
+
+
+def test_freesurfer_labels_are_named_and_others_are_not(shared):
+    atlas = shared / "data/atlas"
+    regions = Regions(read_nifti(atlas / "aparc+aseg_mni152.nii.gz"))
+    table = read_names(atlas / "aparc+aseg_labels.csv")
+    assert regions.names == [table[index].removesuffix("-Proper") for index in regions.indices]
+    counted = Regions(regions.labels.holding(np.arange(117).reshape(3, 3, 13)))
+    assert counted.names[16] == "region 17"
 
 
 def test_real_traces_pass_and_are_refused_in_degrees(shared, tmp_path):

@@ -1,6 +1,7 @@
 """The command line's options. An option that is not given is not passed on, so defaults live in the functions alone."""
 
 import argparse
+import re
 from typing import Any, NoReturn
 
 from petlens.core.errors import InputError
@@ -12,9 +13,16 @@ def window(text: str) -> tuple[float, float]:
 
 
 def count(text: str) -> float:
-    """A number, perhaps with k, M or G after it."""
-    factor = {"k": 1e3, "K": 1e3, "M": 1e6, "G": 1e9}.get(text[-1:])
+    """Such as 3e7, 30M or 30,000,000."""
+    if re.fullmatch(r"\d{1,3}(,\d{3})+", text):
+        text = text.replace(",", "")
+    factor = {"k": 1e3, "m": 1e6, "g": 1e9}.get(text[-1:].lower())
     return float(text[:-1]) * factor if factor else float(text)
+
+
+def share(text: str) -> float:
+    """Such as 0.1 or 10%."""
+    return float(text[:-1]) / 100 if text.endswith("%") else float(text)
 
 
 def _text(metavar: str, help: str, dest: str | None = None, **more: Any) -> dict[str, Any]:
@@ -59,7 +67,7 @@ OPTIONS: dict[str, dict[str, Any]] = {
         "START:STOP", "the window, in s, whose mean position is the reference", "reference_s", type=window
     ),
     "--labels": _text("IMAGE", "regions, as NIfTI or FreeSurfer .mgz"),
-    "--names": _text("TABLE", "columns index and name, or a FreeSurfer colour table"),
+    "--names": _text("TABLE", "columns index and name, or a colour table; FreeSurfer's own are built in"),
     "--mumap": _text("IMAGE", "the head's attenuation: NIfTI or Interfile in 1/cm, or DICOM"),
     "--hardware": _text("IMAGE", "the attenuation of the bed and coils, in 1/cm"),
     "--norm": _text("FILE", "the vendor's norm file"),
@@ -80,16 +88,18 @@ OPTIONS: dict[str, dict[str, Any]] = {
     "--uptake": _text("TABLE", "columns index and uptake, or PETSurfer's gtm.stats.dat"),
     "--scanner": _text("NAME", "mmr, truepoint, mct, vision, signa, discovery-mi, or a .toml file", **SEVERAL),
     "--events": _number("N", "expected prompts, such as 3e7 or 30M", type=count),
-    "--scatter-fraction": _number("F", "of the prompts that are not random (default: 0.3; 0.25 in simulate)"),
-    "--randoms-fraction": _number("F", "of the prompts (default: 0.2)"),
+    "--scatter-fraction": _number(
+        "F", "of the prompts that are not random (default: 0.3; 0.25 in simulate)", type=share
+    ),
+    "--randoms-fraction": _number("F", "of the prompts (default: 0.2)", type=share),
     "--fwhm": _number("MM", "the blur of the data, in place of the scanner's", "fwhm_mm"),
     "--no-tof": _switch("ignore time of flight", "tof", "store_false"),
     "--regions": _text("NAME", "report only these: names, indices or patterns such as '*hippocampus*'", **SEVERAL),
     "--position": _number("MM", "move the labels' centre to x y z", "position_mm", nargs=3),
     "--risk": _number("R", "the smooth risk at which a contrast is hidden (default: 0.3)"),
-    "--power": _number("P", "the power at which a contrast is detectable (default: 0.8)"),
-    "--false-positives": _number("A", "the rate of false alarms at that power (default: 0.05)"),
-    "--contrast": _number("C", "the change of interest; 0.1 is +10%% (default: 0.1; 0.15 in audit)"),
+    "--power": _number("P", "the power at which a contrast is detectable (default: 0.8)", type=share),
+    "--false-positives": _number("A", "the rate of false alarms at that power (default: 0.05)", type=share),
+    "--contrast": _number("C", "the change of interest, as 0.1 or 10%% (default: 0.1; 0.15 in audit)", type=share),
     "--subregion-ml": _number("ML", "the volume of each subregion (default: 2)"),
     "--beta": _number("B", "the power of the volume in information_beta (default: 1)"),
     "--directions": _number("N", "directions to sum the information over (default: 224)", type=int),
@@ -120,7 +130,7 @@ IMAGE = "--frames --voxel --iterations --psf --smooth --calibration --reference-
 ASKED = "--contrast --risk --power --false-positives --subregion-ml --beta --directions"
 HEAD = "--labels! --names --activity --uptake --mumap --scatter-fraction --randoms-fraction --fwhm --no-tof --position"
 COMMANDS = {  # an exclamation mark makes an option required
-    "demo": ("do all that run does, on a simulated scan", "--output"),
+    "demo": ("start here: simulate a scan, analyse it and write a report", "--output"),
     "info": ("count a scan's events", "scan --json --axes"),
     "motion": ("find the head's pose in every frame", f"scan --output! {FOREIGN} {TRACKING} --labels --axes"),
     "recon": (
@@ -128,18 +138,15 @@ COMMANDS = {  # an exclamation mark makes an option required
         f"scan --output! {FOREIGN} {MODEL} {IMAGE} --dicom --compare --axes",
     ),
     "detect": (
-        "compute the contrast that each region can hide",
+        "plan a dose: the contrast that each region can hide",
         f"--output! --scanner! --events! {HEAD} --regions {ASKED}",
     ),
     "audit": (
         "test an image against its raw data",
-        (
-            f"scan image --output! {MODEL.replace('--mumap', '--mumap!')} {FOREIGN} --spot --spot-mask --spot-ml "
-            "--contrast --axes"
-        ),
+        f"scan image --output! {MODEL} {FOREIGN} --spot --spot-mask --spot-ml --contrast --axes",
     ),
     "run": (
-        "motion, recon and detect for one scan",
+        "correct a scan: motion, recon and detect together",
         f"scan --output! {MODEL} {FOREIGN} {TRACKING} {IMAGE} --dicom {ASKED} --axes",
     ),
     "simulate": (

@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from petlens.core import limits
+from petlens.core import freesurfer, limits
 from petlens.core.compute import Array
 from petlens.core.errors import InputError
 from petlens.core.volume import Volume
@@ -50,7 +50,9 @@ class Regions:
 
     @property
     def names(self) -> list[str]:
-        return [self.known_names.get(int(index), f"region {index}") for index in self.indices]
+        indices = self.indices.tolist()
+        known = self.known_names or (freesurfer.NAMES if freesurfer.is_freesurfer(indices) else {})
+        return [known.get(index, f"region {index}") for index in indices]
 
     @property
     def distinct_names(self) -> list[str]:
@@ -87,7 +89,8 @@ class Regions:
             ]
             if not any(found):
                 near = [name for name, plain in zip(self.names, names) if pattern in plain][:4]
-                hint = f"; did you mean {', '.join(near)}?" if near else "" if self.known_names else "; give --names"
+                unnamed = all(name.startswith("region ") for name in names)
+                hint = f"; did you mean {', '.join(near)}?" if near else "; give --names" if unnamed else ""
                 raise InputError(f"no region is called {text!r}{hint}")
             chosen |= found
         return chosen

@@ -1,5 +1,7 @@
 """From a head and a scanner to the contrast that each region can hide."""
 
+import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -20,6 +22,7 @@ from petlens.imaging.balls import ball_means, ball_radius_mm
 from petlens.imaging.resampling import resample, sample
 
 MAP_VOXEL_MM = 4.0
+FLUID = re.compile(r"ventricle|lat.vent$|^csf", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -70,9 +73,13 @@ class Plan:
         return at_power(self.power, self.false_positives)
 
 
-def is_active(uptakes: Array) -> Array:
-    """A fair uptake. In a nearly cold region any relative change is hidden, which says little."""
-    return uptakes >= 0.35 * np.quantile(uptakes, 0.75) if len(uptakes) else np.zeros(0, bool)
+def is_active(uptakes: Array, names: Iterable[str]) -> Array:
+    """A fair uptake. In a nearly cold region any relative change is hidden, which says little.
+
+    Fluid is left out by name, because in a reconstructed image it borrows its neighbours' uptake.
+    """
+    tissue = np.array([not FLUID.search(name) for name in names], bool)
+    return tissue & (uptakes >= 0.35 * np.quantile(uptakes, 0.75)) if len(uptakes) else tissue
 
 
 class Analysis:

@@ -6,6 +6,7 @@ import numpy as np
 from scipy import ndimage
 
 from petlens.core.errors import InputError
+from petlens.core.freesurfer import is_freesurfer
 from petlens.core.regions import Regions
 from petlens.core.volume import WATER_PER_CM, Grid, Volume
 from petlens.imaging.resampling import resample, sample
@@ -51,8 +52,7 @@ def fdg_uptake(regions: Regions) -> dict[int, float]:
     """Typical FDG uptake for a FreeSurfer segmentation."""
     known = {label: uptake for uptake, labels in FDG.items() for label in labels}
     known |= dict.fromkeys([*range(1000, 3000), *range(11000, 13000)], 1.0) | dict.fromkeys(range(3000, 5000), 0.25)
-    present = set(regions.indices.tolist())
-    if not (present <= set(known) and {17, 53, 12, 51} <= present):
+    if not is_freesurfer(regions.indices.tolist()):
         raise InputError("give --activity or --uptake: the FDG default is only for whole FreeSurfer segmentations")
     return known
 

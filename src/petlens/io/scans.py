@@ -1,5 +1,6 @@
 """From whichever file or folder a user has to the scan, norm and attenuation map in it."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -37,6 +38,13 @@ def read_scan(source: PathLike, axes: str | None = None) -> Scan:
     header, payload = open_header(path)
     mmr_header.check_list_mode(header)
     return read_mmr(header, payload or payload_of(header))
+
+
+def found_beside(source: object, kind: str) -> Path | None:
+    """If the scan was given as a folder, the `norm` or `attenuation` file in it."""
+    if isinstance(source, str | os.PathLike) and Path(source).is_dir():
+        return ScanFolder.search(Path(source)).only(kind)
+    return None
 
 
 def read_norm(source: PathLike) -> Norm:

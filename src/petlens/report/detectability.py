@@ -40,7 +40,7 @@ RISK_COLUMNS = [
 
 def active(table: pd.DataFrame) -> pd.DataFrame:
     known = table[table["hidden_contrast"].notna()]
-    return known[is_active(known["uptake"].to_numpy())]
+    return known[is_active(known["uptake"].to_numpy(), known["name"])]
 
 
 def _verdict(table: pd.DataFrame, plan: Plan) -> str:
@@ -50,7 +50,7 @@ def _verdict(table: pd.DataFrame, plan: Plan) -> str:
     worst = judged.loc[judged["hidden_contrast"].idxmax()]
     typical = "a typical region" if len(judged) > 1 else worst["name"]
     at_worst = f", and one of {worst['hidden_contrast']:.1%} in {worst['name']}" if len(judged) > 1 else ""
-    change = f"{'an increase' if plan.contrast > 0 else 'a decrease'} of {100 * abs(plan.contrast):.3g}%"
+    change = f"{'an increase' if plan.contrast > 0 else 'a decrease'} of {100 * abs(plan.contrast):,.5g}%"
     needed = count_text(judged["events_needed"].median())
     verdict = (
         f"With {count_text(plan.events)} prompts, an increase of {judged['hidden_contrast'].median():.1%} in "
@@ -112,11 +112,11 @@ def detect_section(table: pd.DataFrame, dose: DoseCurves, contrasts: Volume, pla
         caption = "Hidden contrast against dose, with the five worst active regions named."
         dose_figure(section.figures, "dose", table, dose, caption)
     needed = (
-        f"Prompts needed are for a change of {100 * plan.contrast:+.3g}%. The control changes the hidden contrast "
+        f"Prompts needed are for a change of {100 * plan.contrast:+,.5g}%. The control changes the hidden contrast "
         "only. Click a heading to sort."
     )
     effects = (
-        f"Error rates for a change of {100 * plan.contrast:+.3g}%. The last three columns multiply to the whole "
+        f"Error rates for a change of {100 * plan.contrast:+,.5g}%. The last three columns multiply to the whole "
         "region's information over that of an average region."
     )
     section.tables = [

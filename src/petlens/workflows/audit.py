@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict
+from pathlib import Path
 
 import numpy as np
 
@@ -11,6 +12,8 @@ from petlens.core.errors import InputError, check_range
 from petlens.core.regions import Regions
 from petlens.core.volume import Grid, Volume
 from petlens.imaging.balls import ball
+from petlens.io.scans import found_beside
+from petlens.io.sidecars import read_sidecar
 from petlens.reconstruction.frames import converge
 from petlens.reconstruction.preview import image_grid
 from petlens.workflows.audit_result import AuditResult
@@ -27,6 +30,7 @@ from petlens.workflows.inputs import (
     command,
 )
 from petlens.workflows.labels import placed_labels
+from petlens.workflows.motion import motion
 from petlens.workflows.windows import windows_of
 
 NEAREST_REGION_MM = 8.0
@@ -36,6 +40,10 @@ OWN_PROMPTS = 3e7  # the scan's own image only places the one that is tested
 def _ball_at(point_mm: Array, volume_ml: float) -> Volume:
     shares = ball(volume_ml, 1.0)
     return Volume(shares, Grid.centred(shares.shape, 1.0, point_mm).affine)
+
+
+def _is_motion_corrected(files: list[Path]) -> bool:
+    return bool(files) and "PMOT" in str(read_sidecar(files[0]).get("CorrectedImage"))
 
 
 def _region_at(regions: Regions, point_mm: Array) -> str | None:
@@ -48,7 +56,7 @@ def audit(
     scan: ScanLike,
     image: ImageLike,
     *,
-    mumap: ImageLike,
+    mumap: ImageLike | None = None,
     hardware: ImageLike | None = None,
     norm: NormLike | None = None,
     poses: PosesLike | None = None,
@@ -67,12 +75,13 @@ def audit(
     """Test an attenuation-corrected image, from any software, against the list-mode data.
 
     Args:
-        scan: any file of the scan, or a loaded one.
+        scan: any file of the scan, a loaded one, or a folder that also holds the norm and the attenuation map.
         image: in any unit and on any grid.
-        mumap: the head's attenuation in 1/cm.
+        mumap: the head's attenuation in 1/cm. It is needed.
         hardware: the attenuation of the bed and coils.
         norm: the vendor's norm file.
-        poses: the motion that the image is corrected for.
+        poses: the motion that the image is corrected for. Without them the head is taken as still, unless the
+            image's sidecar says that petlens corrected it; then it is tracked.
         labels: regions, to say where the findings lie.
         names: the regions' names.
         spots_mm: positions in the image, each (x, y, z), to give a verdict on.
@@ -90,6 +99,10 @@ def audit(
     check_range("--contrast", contrast, -1, 100)
     if any(len(point) != 3 or not np.abs(point).max() < 1000 for point in spots_mm):
         raise InputError("--spot must be x, y and z in mm")
+    norm = found_beside(scan, "norm") if norm is None else norm
+    mumap = found_beside(scan, "attenuation") if mumap is None else mumap
+    if mumap is None:
+        raise InputError("audit needs the head's attenuation map: give --mumap")
     inputs = Inputs()
     scan = inputs.scan(scan)
     (window,) = windows_of(scan, start_s, stop_s)
@@ -101,6 +114,9 @@ def audit(
         mask = inputs.activity("spot", spot_mask)
         spots.append(mask.holding(mask.data / mask.data.max()))
     hardware, mumap = inputs.attenuation("hardware", hardware), inputs.attenuation("mumap", mumap)
+    if undone is None and _is_motion_corrected(inputs.sources["image"]):
+        undone = motion(scan, reference_s=reference_s).poses
+        inputs.notes.append("The image is corrected for motion and no poses were given, so the head was tracked.")
     corrections = Corrections(scan, undone, inputs.norm(norm), hardware, mumap, align_mumap)
 
     blocks = scan.blocks(*window)

@@ -98,7 +98,7 @@ def _simultaneous(scan: Scan, paths: list[Path]) -> list[Path]:
 
 def _summary(result: RunResult) -> dict[str, Any]:
     movements, table = result.motion.movements, result.detect.table.dropna(subset="hidden_contrast")
-    typical = table[is_active(table["uptake"].to_numpy())][["hidden_contrast", "dose_kept"]].median()
+    typical = table[is_active(table["uptake"].to_numpy(), table["name"])][["hidden_contrast", "dose_kept"]].median()
     return {
         "mean_displacement_mm": float(movements.displacement_mm.mean()),
         "max_displacement_mm": float(movements.displacement_mm.max()),

@@ -77,7 +77,8 @@ class DetectResult(Result):
     def _weakest(self) -> tuple[Array, Array]:
         """Among regions with a subregion and a fair uptake: a speck or a cold region would always be the weakest."""
         first = self.analyses[0]
-        fair = (first.head.regions.volumes_ml >= first.plan.subregion_ml) & is_active(first.uptakes)
+        regions = first.head.regions
+        fair = (regions.volumes_ml >= first.plan.subregion_ml) & is_active(first.uptakes, regions.names)
         return first.weakest_changes(self.chosen & fair, WEAKEST_CHANGES)
 
     def _stages(self) -> list[Stage]:

@@ -8,12 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from petlens.core.scan import Scan
 from petlens.core.volume import WATER_PER_CM
 from petlens.detectability.analysis import Plan
 from petlens.imaging.levels import outline
 from petlens.io.output import Stage
-from petlens.io.scans import ScanFolder
+from petlens.io.scans import found_beside
 from petlens.io.text import PathLike
 from petlens.workflows.detect_result import DetectResult
 from petlens.workflows.inputs import ImageLike, Inputs, LabelsLike, NamesLike, NormLike, PosesLike, ScanLike, command
@@ -84,10 +83,8 @@ def run(
         resume: a folder in which finished stages are kept, and reused while their inputs are unchanged.
         **options: any further option of `motion` or `recon`, or field of `Plan` that the scan does not settle.
     """
-    if not isinstance(scan, Scan) and Path(scan).is_dir():
-        folder = ScanFolder.search(Path(scan))
-        norm = folder.only("norm") if norm is None else norm
-        mumap = folder.only("attenuation") if mumap is None else mumap
+    norm = found_beside(scan, "norm") if norm is None else norm
+    mumap = found_beside(scan, "attenuation") if mumap is None else mumap
     tracking, asked = _take(options, MOTION_OPTIONS), _take(options, PLAN_OPTIONS)
     window = _take(options, WINDOW_OPTIONS)
     inputs = Inputs()
