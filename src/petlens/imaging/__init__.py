@@ -1,1 +1,1 @@
-"""Resampling and rigid registration of volumes."""
+"""Resampling, measuring and rigid registration of volumes."""
