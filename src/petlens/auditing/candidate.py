@@ -34,7 +34,7 @@ class Placed:
 
 def place(image: Volume, own: Volume) -> Placed:
     soft = smooth(own, 6)
-    brain = ndimage.binary_fill_holes(bright(soft, 0.4))
+    brain = ndimage.binary_fill_holes(ndimage.binary_opening(bright(soft, 0.4)))
     fitted = (
         ndimage.binary_erosion(brain)
         if (resample(image, own.grid).data[~brain] > 0).mean() < 0.2
@@ -89,11 +89,10 @@ def forgive(
     gram = information.gram(changes)
     scale = 1 / np.sqrt(np.diag(gram) + 1e-300)
     inverse = np.linalg.pinv(gram * np.outer(scale, scale), 1e-7, hermitian=True) * np.outer(scale, scale)
-    for step in range(NEWTON_STEPS):
-        gradient = gradient_at(image)
+    for _ in range(NEWTON_STEPS):
+        start = np.maximum(image, 0)  # sharpening leaves negative voxels, where the likelihood has poles
+        gradient = gradient_at(start) - information.apply(image - start)
         weights = inverse @ np.array([np.dot(row.astype(float), gradient.ravel()) for row in flat])
         change = (weights.astype(np.float32) @ flat).reshape(image.shape)
         image = image + change
-        if step == NEWTON_STEPS - 1:  # the last step is small, so its effect can be predicted
-            gradient -= information.apply(change)
-    return image, gradient
+    return image, gradient - information.apply(change)  # the last step is small, so its effect can be predicted
