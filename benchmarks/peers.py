@@ -5,6 +5,9 @@ import os
 import re
 import shutil
 import subprocess
+import sys
+import time
+from functools import partial
 
 import numpy as np
 from bench import measured_process, timed
@@ -54,10 +57,15 @@ def peer_projector(bench, grid, starts_mm, ends_mm):
         ctypes.c_int64(count),
         ctypes.c_void_p(shape.ctypes.data),
     ]
-    return [
-        timed(lambda call=call: call(*arguments), 2)[0] / count
-        for call in (library.joseph3d_fwd, library.joseph3d_back)
-    ]
+    seconds = []
+    for call in (library.joseph3d_fwd, library.joseph3d_back):
+        started_s = time.process_time()
+        runs_s = [timed(partial(call, *arguments))[0] for _ in range(2)]
+        cores = (time.process_time() - started_s) / sum(runs_s)
+        if cores < 0.7 * threads():
+            sys.exit(f"libparallelproj got {cores:.1f} of {threads()} cores, so the comparison would be unfair")
+        seconds.append(min(runs_s) / count)
+    return seconds
 
 
 def norm(bench):
