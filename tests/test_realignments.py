@@ -82,6 +82,13 @@ def test_an_itk_transform_about_a_centre(tmp_path):
         read_realignment(tmp_path / "a.tfm")
 
 
+@pytest.mark.parametrize("ending", [b"\r", b"\r\n"])
+def test_any_line_ending(tmp_path, ending):
+    write_itk(path := tmp_path / "a.tfm", Poses(np.arange(2.0), np.ones(2), ROWS))
+    path.write_bytes(ending.join(path.read_bytes().splitlines()))
+    np.testing.assert_allclose(read_realignment(path), to_matrices(ROWS), atol=1e-7)
+
+
 def test_spm_and_niftyreg(tmp_path):
     np.savetxt(tmp_path / "rp_a.txt", ROWS)
     x, y, z = ROWS[1, 3:]

@@ -21,7 +21,7 @@ GROUPED = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 
 def content_lines(path: PathLike) -> list[tuple[int, str]]:
     """The lines that hold more than separators, with their numbers."""
-    lines = enumerate(re.split(r"\r\n|\r|\n", read_text(path)), 1)
+    lines = enumerate(read_text(path).split("\n"), 1)
     return [(number, line) for number, line in lines if line.strip('\t;,| "\xa0\x1a')]
 
 

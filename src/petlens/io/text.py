@@ -1,6 +1,7 @@
 """Small files, read whole."""
 
 import os
+import re
 from pathlib import Path
 
 from charset_normalizer import from_bytes
@@ -30,4 +31,4 @@ def read_text(path: PathLike) -> str:
     text = from_bytes(path.read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0).best()
     if text is None:
         raise InputError(f"{path} is not a text file")
-    return str(text)
+    return re.sub(r"\r\n?", "\n", str(text))
