@@ -7,7 +7,7 @@ import numpy as np
 from scipy import ndimage
 
 from petlens.core.compute import each, threads
-from petlens.core.poses import brain_points_mm, displacement_mm, to_matrices, translation
+from petlens.core.poses import about, brain_points_mm, displacement_mm, to_matrices
 from petlens.imaging.realignment import Realigner
 from petlens.io.mr import read_mr
 from petlens.io.nifti import write_nifti
@@ -23,7 +23,7 @@ def moved_series(path):
     cases = []
     for case in range(REPEATS):
         shift, turn = (part / np.linalg.norm(part) * (case + 1) / REPEATS for part in random.normal(size=(2, 3)))
-        pose = translation(centre_mm) @ to_matrices([*10 * shift, *np.radians(8) * turn]) @ translation(-centre_mm)
+        pose = about(to_matrices([*10 * shift, *np.radians(8) * turn]), centre_mm)
         source = volumes[case % len(volumes)].data.astype("f4")
         data = ndimage.affine_transform(source, np.linalg.inv(pose @ first.affine) @ first.affine)
         data += random.normal(0, 0.02 * np.percentile(source, 99), data.shape).astype("f4")

@@ -3,6 +3,7 @@
 import os
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from petlens.core.errors import InputError
 from petlens.core.scan import Scan
@@ -40,11 +41,12 @@ def read_scan(source: PathLike, axes: str | None = None) -> Scan:
     return read_mmr(header, payload or payload_of(header))
 
 
-def found_beside(source: object, kind: str) -> Path | None:
-    """If the scan was given as a folder, the `norm` or `attenuation` file in it."""
-    if isinstance(source, str | os.PathLike) and Path(source).is_dir():
-        return ScanFolder.search(Path(source)).only(kind)
-    return None
+def norm_and_mumap(scan: object, norm: Any, mumap: Any) -> tuple[Any, Any]:
+    """Those given; and if the scan was given as a folder, its own in place of any that is None."""
+    if not (isinstance(scan, str | os.PathLike) and Path(scan).is_dir()):
+        return norm, mumap
+    folder = ScanFolder.search(Path(scan))
+    return folder.only("norm") if norm is None else norm, folder.only("attenuation") if mumap is None else mumap
 
 
 def read_norm(source: PathLike) -> Norm:

@@ -12,7 +12,7 @@ from petlens.core.errors import InputError, check_range
 from petlens.core.regions import Regions
 from petlens.core.volume import Grid, Volume
 from petlens.imaging.balls import ball
-from petlens.io.scans import found_beside
+from petlens.io.scans import norm_and_mumap
 from petlens.io.sidecars import read_sidecar
 from petlens.reconstruction.frames import converge
 from petlens.reconstruction.preview import image_grid
@@ -99,8 +99,7 @@ def audit(
     check_range("--contrast", contrast, -1, 100)
     if any(len(point) != 3 or not np.abs(point).max() < 1000 for point in spots_mm):
         raise InputError("--spot must be x, y and z in mm")
-    norm = found_beside(scan, "norm") if norm is None else norm
-    mumap = found_beside(scan, "attenuation") if mumap is None else mumap
+    norm, mumap = norm_and_mumap(scan, norm, mumap)
     if mumap is None:
         raise InputError("audit needs the head's attenuation map: give --mumap")
     inputs = Inputs()

@@ -12,7 +12,7 @@ from petlens.core.volume import WATER_PER_CM
 from petlens.detectability.analysis import Plan
 from petlens.imaging.levels import outline
 from petlens.io.output import Stage
-from petlens.io.scans import found_beside
+from petlens.io.scans import norm_and_mumap
 from petlens.io.text import PathLike
 from petlens.workflows.detect_result import DetectResult
 from petlens.workflows.inputs import ImageLike, Inputs, LabelsLike, NamesLike, NormLike, PosesLike, ScanLike, command
@@ -83,8 +83,7 @@ def run(
         resume: a folder in which finished stages are kept, and reused while their inputs are unchanged.
         **options: any further option of `motion` or `recon`, or field of `Plan` that the scan does not settle.
     """
-    norm = found_beside(scan, "norm") if norm is None else norm
-    mumap = found_beside(scan, "attenuation") if mumap is None else mumap
+    norm, mumap = norm_and_mumap(scan, norm, mumap)
     tracking, asked = _take(options, MOTION_OPTIONS), _take(options, PLAN_OPTIONS)
     window = _take(options, WINDOW_OPTIONS)
     inputs = Inputs()
