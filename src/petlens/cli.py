@@ -56,8 +56,9 @@ def _prepare(command: str, options: dict[str, Any]) -> None:
     petlens.set_device(options.pop("device", "cpu"))
     if command != "study":
         _gather_pose_file(options)
-    if "axes" in options:
-        options["scan"] = petlens.read_scan(options["scan"], options.pop("axes"))
+    if "scan" in options:
+        stated = {key: options.pop(key) for key in ("axes", "orientation", "isotope") if key in options}
+        options["scan"] = petlens.read_scan(options["scan"], **stated)
     if "scanner" in options:
         _gather_scanners(command, options)
 
@@ -76,18 +77,18 @@ def _process_cohort(options: dict[str, Any]) -> None:
 
 
 def _perform(command: str, options: dict[str, Any]) -> None:
-    from petlens.io.output import check_folder
+    from petlens.workflows.planned import check_output
 
     _prepare(command, options)
     if command == "info":
         as_json = options.pop("json", False)
         _print_info(petlens.info(**options), as_json)
         return
-    output = Path(options["out_dir"] if command == "bids" else options.pop("output", DEMO_FOLDER))
-    check_folder(output)
     if command == "bids":
         _process_cohort(options)
         return
+    output = Path(options.pop("output", DEMO_FOLDER))
+    check_output(output, command, options)
     if command == "run":
         options["resume"] = output / ".stages"
     result = getattr(petlens, command)(**options)

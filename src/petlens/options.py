@@ -50,10 +50,13 @@ OPTIONS: dict[str, dict[str, Any]] = {
     "--device": {"choices": ("cpu", "cuda"), "help": "where the projector, tracker and Fisher pass run (default: cpu)"},
     "--json": _switch("print JSON"),
     "--axes": _text("XYZ", "where a PETSIRD file's axes point in the patient (default: LPS)"),
+    "--orientation": _text("CODE", "HFS, HFP, FFS or FFP, in place of the file's"),
+    "--isotope": _text("NAME", "such as C-11, in place of the file's"),
+    "--trust": _text("INPUT", "use poses, mumap, labels or orientation even if the events contradict it", **SEVERAL),
     "--poses": _text("FILE", "a pose table, or another program's realignment"),
     "--traces": _text("FILE", "a pose table for each scan, dense enough to score against", "traces", **SEVERAL),
     "--poses-format": _text(
-        "NAME", "spm, fsl, afni, itk, niftyreg, lta, fmriprep or petprep, where the name does not tell"
+        "NAME", "spm, fsl, afni, itk, niftyreg, lta, fmriprep24, fmriprep25 or petprep, where the name does not tell"
     ),
     "--poses-image": _text("IMAGE", "the realignment's reference image, for FSL, AFNI, fMRIPrep and PETPrep"),
     "--poses-times": _text("FILE", "onset and duration of each pose, as a table or a BIDS PET sidecar"),
@@ -77,11 +80,13 @@ OPTIONS: dict[str, dict[str, Any]] = {
     "--stop": _number("S", "the end of the window", "stop_s"),
     "--frames": _text("SPEC", "dynamic frames in s, such as 6x10,4x60 or 0:60,300:600"),
     "--voxel": _number("MM", "the side of a voxel (default: 2)", "voxel_mm"),
-    "--iterations": _number("N", "passes over the events on the final grid (default: 2)", type=int),
+    "--iterations": _number("N", "passes of 21 subsets on the final grid (default: 2)", type=int),
     "--psf": _number("MM", "model a resolution of this FWHM", "psf_mm"),
     "--smooth": _number("MM", "smooth the image by this FWHM", "smooth_mm"),
     "--calibration": _number("F", "Bq/mL per cps/mL, from a phantom"),
-    "--reference-region": _text("NAME", "write ratios to these regions", **SEVERAL),
+    "--reference-region": _text(
+        "NAME", "write ratios to the mean of these regions, such as '*cerebellum*cortex'", **SEVERAL
+    ),
     "--dicom": _switch("also write a DICOM series"),
     "--compare": _switch("also reconstruct without motion correction"),
     "--activity": _text("IMAGE", "the activity, on any grid"),
@@ -123,19 +128,20 @@ OPTIONS: dict[str, dict[str, Any]] = {
 }
 ALIASES = {"--output": ["-o"], "--participant-label": ["--participant_label"]}
 
+SCAN = "--axes --orientation --isotope"
 FOREIGN = "--poses --poses-format --poses-image --poses-times --mr-start --tr --reference"
 TRACKING = "--mr --method --frame --surrogate"
-MODEL = "--mumap --hardware --norm --labels --names --start --stop --no-align-mumap --no-align-labels"
+MODEL = "--mumap --hardware --norm --labels --names --start --stop --no-align-mumap --no-align-labels --trust"
 IMAGE = "--frames --voxel --iterations --psf --smooth --calibration --reference-region"
 ASKED = "--contrast --risk --power --false-positives --subregion-ml --beta --directions"
 HEAD = "--labels! --names --activity --uptake --mumap --scatter-fraction --randoms-fraction --fwhm --no-tof --position"
 COMMANDS = {  # an exclamation mark makes an option required
     "demo": ("start here: simulate a scan, analyse it and write a report", "--output"),
-    "info": ("count a scan's events", "scan --json --axes"),
-    "motion": ("find the head's pose in every frame", f"scan --output! {FOREIGN} {TRACKING} --labels --axes"),
+    "info": ("count a scan's events", f"scan --json {SCAN}"),
+    "motion": ("find the head's pose in every frame", f"scan --output! {FOREIGN} {TRACKING} --labels --trust {SCAN}"),
     "recon": (
         "reconstruct an image, undoing the motion in --poses",
-        f"scan --output! {FOREIGN} {MODEL} {IMAGE} --dicom --compare --axes",
+        f"scan --output! {FOREIGN} {MODEL} {IMAGE} --dicom --compare {SCAN}",
     ),
     "detect": (
         "plan a dose: the contrast that each region can hide",
@@ -143,11 +149,11 @@ COMMANDS = {  # an exclamation mark makes an option required
     ),
     "audit": (
         "test an image against its raw data",
-        f"scan image --output! {MODEL} {FOREIGN} --spot --spot-mask --spot-ml --contrast --axes",
+        f"scan image --output! {MODEL} {FOREIGN} --spot --spot-mask --spot-ml --contrast {SCAN}",
     ),
     "run": (
         "correct a scan: motion, recon and detect together",
-        f"scan --output! {MODEL} {FOREIGN} {TRACKING} {IMAGE} --dicom {ASKED} --axes",
+        f"scan --output! {MODEL} {FOREIGN} {TRACKING} {IMAGE} --dicom {ASKED} {SCAN}",
     ),
     "simulate": (
         "write a list-mode scan of a moving head",
@@ -168,7 +174,7 @@ COMMANDS = {  # an exclamation mark makes an option required
         "process a BIDS cohort",
         (
             "bids_dir out_dir level --participant-label --session-label --run-label --freesurfer --names --no-mr "
-            f"--scheduler --workers --frame {IMAGE} {ASKED}"
+            f"--scheduler --workers --trust --frame {IMAGE} {ASKED}"
         ),
     ),
 }

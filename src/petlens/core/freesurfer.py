@@ -56,7 +56,7 @@ NAMES = {
     **MIDLINE,
     **{first + n: f"{prefix}-{gyrus}" for first, prefix in PARCELS.items() for n, gyrus in enumerate(GYRI.split())},
 }
-UNNAMED = {9, 48, 78, 79, 81, 82, 5001, 5002, *range(1000, 5000), *range(11000, 13000)}
+UNNAMED = {9, 29, 48, 61, 78, 79, 81, 82, 5001, 5002, *range(1000, 5000), *range(11000, 13000)}
 
 
 def is_freesurfer(labels: Collection[int]) -> bool:

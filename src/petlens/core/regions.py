@@ -80,10 +80,10 @@ class Regions:
 
     def choose(self, wanted: str | Sequence[str]) -> Array:
         """A mask of the regions named: by index, name or a pattern such as `*hippocampus*`, in any letter case."""
-        names = [_plain(name) for name in self.names]
+        names = [plain_name(name) for name in self.names]
         chosen = np.zeros(len(self), bool)
         for text in [wanted] if isinstance(wanted, str) else wanted:
-            pattern = _plain(str(text))
+            pattern = plain_name(str(text))
             found = [
                 pattern in (name, str(index)) or fnmatchcase(name, pattern) for index, name in zip(self.indices, names)
             ]
@@ -96,5 +96,5 @@ class Regions:
         return chosen
 
 
-def _plain(name: str) -> str:
+def plain_name(name: str) -> str:
     return " ".join(name.casefold().replace("_", " ").replace("-", " ").split())

@@ -11,11 +11,14 @@ from petlens.core import limits
 from petlens.core.compute import Array
 from petlens.core.efficiency import Efficiency
 from petlens.core.errors import InputError
+from petlens.core.isotopes import Isotope
 from petlens.core.poses import translation
 from petlens.core.scanner import Scanner
 
 BATCH_EVENTS = 1 << 19
-DAY_S = 86400
+LEAST_PAUSE_MS = 50
+PAUSE_EVENTS = 30  # a gap that should have held this many events, at the rate before it, is no accident
+RATE_BLOCKS = 100  # that rate is taken over this many blocks
 
 
 @dataclass(frozen=True)
@@ -40,9 +43,7 @@ class Events:
 class Acquisition:
     """What the file says of the study. It holds nothing that identifies the patient; None means not recorded."""
 
-    half_life_s: float | None = None
-    branching: float | None = None
-    isotope: str | None = None
+    isotope: Isotope | None = None
     tracer: str | None = None
     injected_bq: float | None = None
     injection_s: float | None = None  # on the scan's clock, so usually negative
@@ -51,6 +52,11 @@ class Acquisition:
     gantry_offset_mm: tuple[float, float, float] = (0.0, 0.0, 0.0)  # an MR point plus this is its PET position
     bed_mm: float = 0.0  # a DICOM position along the body, less this, is the position about the isocentre
     orientation: str | None = None
+    weight_kg: float | None = None
+
+    @property
+    def half_life_s(self) -> float | None:
+        return None if self.isotope is None else self.isotope.half_life_s
 
     @property
     def clock_s(self) -> float | None:
@@ -64,7 +70,11 @@ class Acquisition:
 
 @dataclass(eq=False)
 class Scan(ABC):
-    """Blocks last `block_ms` and begin at `start_ms`; those with no event are left out of the index."""
+    """Blocks last `block_ms` and begin at `start_ms`; those with no event are left out of the index.
+
+    `files` begins with the one that holds the events. If the scan was given as a folder, `beside` lists what else is in
+    it, by the parameter that takes each: `norm`, `mumap` and `hardware`. `unusable` says why it can only be counted.
+    """
 
     scanner: Scanner
     start_ms: Array
@@ -76,6 +86,8 @@ class Scan(ABC):
     acquisition: Acquisition = field(default_factory=Acquisition)
     notes: list[str] = field(default_factory=list)
     singles: Array = field(default_factory=lambda: np.empty((0, 3)))  # rows of time in s, bucket, counts per s
+    beside: dict[str, list[Path]] = field(default_factory=dict)
+    unusable: str | None = None
 
     @abstractmethod
     def read(self, blocks: Array, delayed: bool = False) -> Events:
@@ -83,6 +95,10 @@ class Scan(ABC):
 
     def efficiency(self) -> Efficiency | None:
         """The detection efficiencies, where the file itself holds them."""
+        return None
+
+    def calibration(self) -> float | None:
+        """The scanner's counts over those of perfect detectors, where the file itself is calibrated."""
         return None
 
     def times_s(self, blocks: Array) -> Array:
@@ -93,6 +109,13 @@ class Scan(ABC):
         edges_ms = np.ceil(np.clip([start_s, stop_s], -1, self.duration_s + 1) * 1000 - self.block_ms / 2 - 1e-6)
         return np.arange(*np.searchsorted(self.start_ms, edges_ms.astype(self.start_ms.dtype)), dtype=np.int32)
 
+    def prompts_in(self, blocks: Array) -> int:
+        return int(self.prompts[blocks].sum(dtype=np.int64))
+
+    def trues_in(self, blocks: Array) -> int:
+        """The prompts less the delayeds, so scatter included."""
+        return self.prompts_in(blocks) - int(self.delayeds[blocks].sum(dtype=np.int64))
+
     def batches(self, blocks: Array, events: int = BATCH_EVENTS) -> list[Array]:
         """Split blocks into runs of about `events` events, small enough to hold in memory."""
         running = np.cumsum(self.prompts[blocks] + self.delayeds[blocks], dtype=np.int64) // events
@@ -100,19 +123,36 @@ class Scan(ABC):
 
     def sample(self, blocks: Array, prompts: float) -> Array:
         """Blocks spread evenly through `blocks` that hold about `prompts` prompts, or all if there are fewer."""
-        return blocks[:: max(int(self.prompts[blocks].sum(dtype=np.int64) / prompts), 1)]
+        return blocks[:: max(int(self.prompts_in(blocks) / prompts), 1)]
 
-    def quantile_times_s(self, blocks: Array, weights: Array, count: int = 2000) -> Array:
-        """Times that each stand for an equal share of the blocks' weights, such as their prompts or counting time."""
-        running = np.cumsum(weights, dtype=float)
+    def quantile_times_s(self, blocks: Array, count: int = 2000) -> Array:
+        """Times that each stand for an equal share of the blocks' prompts."""
+        running = np.cumsum(self.prompts[blocks], dtype=float)
         return self.times_s(blocks[np.searchsorted(running, (np.arange(count) + 0.5) / count * running[-1])])
 
     @cached_property
-    def live_s(self) -> Array:
-        """The counting time that each block stands for: up to the next block, unless a pause follows it."""
-        steps_ms = np.diff(self.start_ms, append=self.start_ms[-1] + self.block_ms)
-        pause_ms = max(50, 30 * np.median(steps_ms))
-        return np.where(steps_ms > pause_ms, self.block_ms, steps_ms).astype(np.float32) / 1000
+    def pauses_s(self) -> Array:
+        """(n, 2): the start and stop of each time in which the scanner did not count.
+
+        A tracer can arrive at once, but it cannot vanish. So a gap is a pause only if it follows a rate that would have
+        filled it; the quiet before an injection is time in which the scanner counted and saw nothing.
+        """
+        steps_ms = np.diff(self.start_ms, append=round(self.duration_s * 1000))
+        gaps = np.flatnonzero(steps_ms > max(LEAST_PAUSE_MS, 5 * np.median(steps_ms)))
+        earlier, running = np.maximum(gaps - RATE_BLOCKS, 0), np.cumsum(self.prompts + self.delayeds, dtype=np.int64)
+        per_ms = (running[gaps] - running[earlier]) / np.maximum(self.start_ms[gaps] - self.start_ms[earlier], 1)
+        paused = gaps[(per_ms * steps_ms[gaps] > PAUSE_EVENTS) & (running[gaps] - running[earlier] > PAUSE_EVENTS)]
+        return (self.start_ms[paused, None] + np.column_stack([0 * paused + self.block_ms, steps_ms[paused]])) / 1000
+
+    def live_s(self, start_s: float = 0.0, stop_s: float = np.inf, half_life_s: float | None = None) -> float:
+        """The counting time of a window's blocks: ∫ 2^(−t / half-life) dt, leaving out the pauses."""
+        block_s = self.block_ms / 1000
+        window_s = np.clip(np.ceil(np.array([start_s, stop_s]) / block_s - 0.5 - 1e-6) * block_s, 0, self.duration_s)
+        edges_s = np.vstack([window_s, np.clip(self.pauses_s, *window_s)])
+        if half_life_s is not None:
+            edges_s = -half_life_s / np.log(2) * np.expm1(-np.log(2) * edges_s / half_life_s)
+        whole_s, *paused_s = np.diff(edges_s)[:, 0]
+        return max(float(whole_s - sum(paused_s)), 0.0)
 
     def frame_edges_s(self, frame_s: float) -> Array:
         """Edges of equal frames. The last ends with the data, and absorbs a remainder under half a frame."""

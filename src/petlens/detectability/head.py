@@ -12,11 +12,12 @@ from petlens.core.volume import WATER_PER_CM, Grid, Volume
 from petlens.imaging.resampling import resample, sample
 
 SCALP_MM = 12.0
+NEGATIVE_UPTAKE = 0.25  # of the highest: partial-volume correction leaves CSF and air somewhat below zero
 # FDG uptake relative to cortex, by FreeSurfer label. Cortical parcels (1000 to 2999, 11000 to 12999) are 1.
 FDG = {
     0.0: (4, 5, 14, 15, 24, 43, 44, 72, 257, 130),
     0.1: (30, 62, 165, 258),
-    0.25: (2, 41, 7, 46, 77, 78, 79, 80, 81, 82, 85, 251, 252, 253, 254, 255, 5001, 5002, 31, 63),
+    0.25: (2, 41, 29, 61, 7, 46, 77, 78, 79, 80, 81, 82, 85, 251, 252, 253, 254, 255, 5001, 5002, 31, 63),
     0.55: (16, 28, 60, 173, 174, 175),
     0.65: (13, 52, 17, 53, 18, 54),
     0.8: (8, 47, 172),
@@ -43,7 +44,7 @@ def painted_activity(regions: Regions, uptake: Mapping[int, float]) -> Volume:
         listed = ", ".join(missing if len(missing) <= 8 else [*missing[:8], "…"])
         raise InputError(f"no uptake is given for {len(missing)} of the labels ({listed}); give 0 where there is none")
     values = np.array([uptake[int(index)] for index in regions.indices], float)
-    if not values.max() > 0 or values.min() < -0.05 * values.max():
+    if not values.max() > 0 or values.min() < -NEGATIVE_UPTAKE * values.max():
         raise InputError(f"the uptakes run from {values.min():g} to {values.max():g}; they must be positive")
     return regions.paint(np.maximum(values, 0))
 

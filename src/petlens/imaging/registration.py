@@ -37,11 +37,13 @@ def register(
     sigmas_mm: Sequence[float],
     same_contrast: bool,
     start: Array | None = None,
+    unfixed: Sequence[int] = (),
+    samples: int = MOST_SAMPLES,
 ) -> Array:
     """The matrix that takes a point of `fixed` to the same anatomy in `moving`, judged at the voxels in `mask`.
 
     It runs once per blur in `sigmas_mm`, by correlation if the contrast is the same and else by mutual information.
-    One thread and fixed samples make it repeatable.
+    The pose parameters numbered in `unfixed` stay as in `start`. One thread and fixed samples make it repeatable.
     """
     matrix = np.eye(4) if start is None else start
     voxels = np.argwhere(mask)
@@ -53,7 +55,7 @@ def register(
     voxels = np.random.default_rng(0).permutation(voxels)
     for level, sigma_mm in enumerate(sigmas_mm):
         chosen = np.zeros(mask.shape, np.uint8)
-        chosen[tuple(voxels[: MOST_SAMPLES // 4 ** (len(sigmas_mm) - 1 - level) + 1500].T)] = 1
+        chosen[tuple(voxels[: samples // 4 ** (len(sigmas_mm) - 1 - level) + 1500].T)] = 1
         method = sitk.ImageRegistrationMethod()
         method.SetNumberOfThreads(1)
         method.SetNumberOfWorkUnits(1)
@@ -69,6 +71,7 @@ def register(
         step_mm = float(np.clip(sigma_mm / 1.5, 0.5, 4))
         method.SetOptimizerAsRegularStepGradientDescent(step_mm, 0.01 if last else 0.1, 100, 0.6, 1e-12)
         method.SetOptimizerScales((LEVERS_MM[::-1] ** 2 * (0.4, 0.4, 0.4, 1, 1, 1)).tolist())
+        method.SetOptimizerWeights([float(parameter not in unfixed) for parameter in (3, 4, 5, 0, 1, 2)])
         method.SetInitialTransform(transform, inPlace=True)
         try:
             method.Execute(_image(_blurred(fixed, sigma_mm)), _image(_blurred(moving, sigma_mm)))

@@ -8,7 +8,7 @@ from itertools import product
 from pathlib import Path
 
 from petlens.core.errors import InputError
-from petlens.io.scans import ScanFolder
+from petlens.io.scans import COMPANIONS, search_folder
 
 ENTITIES = ("task", "trc", "run")
 SEGMENTATIONS = {"gtm": "gtmseg.mgz", "aparcaseg": "aparc+aseg.mgz"}
@@ -67,7 +67,7 @@ def _labels(root: Path, visit: Path, freesurfer: Path | None) -> tuple[dict[str,
 def _scans_in(root: Path, visit: Path, runs: Sequence[str], freesurfer: Path | None) -> list[BidsScan]:
     source, stem = root / "sourcedata" / visit / "pet", "_".join(visit.parts)
     try:
-        found = ScanFolder.search(source).found
+        found = search_folder(source)
     except (InputError, OSError) as error:
         return [BidsScan(stem, visit / "pet", fault=str(error))]
     if not found["list-mode"]:
@@ -75,8 +75,7 @@ def _scans_in(root: Path, visit: Path, runs: Sequence[str], freesurfer: Path | N
     labels, segmentation = _labels(root, visit, freesurfer)
     mr = [path for pattern in ("func/*_bold.nii*", "perf/*_asl.nii*") for path in sorted((root / visit).glob(pattern))]
     names = {path: "_".join([stem, *map("-".join, _entities(path).items())]) for path in found["list-mode"]}
-    hardware = sorted(source.glob("*hardware*.nii*"))
-    kinds = {"norm": found["norm"], "mumap": found["attenuation"], "hardware": hardware}
+    kinds = {kind: found[kind] for kind in COMPANIONS}
     counts, scans = Counter(names.values()), {}
     for path, name in names.items():
         entities = _entities(path)

@@ -1,23 +1,25 @@
 """DICOM images: a slice per file, Siemens mosaics or enhanced multi-frame. Only geometry, time and pixels are used."""
 
-import math
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pydicom
 from pydicom.misc import is_dicom
-from pydicom.valuerep import DT, TM
 
 from petlens.core import limits
+from petlens.core.compute import Array
 from petlens.core.errors import InputError
-from petlens.core.volume import LPS, Volume
+from petlens.core.volume import LPS, Grid, Volume
+from petlens.io.dicom_slices import Slice, frame_tags, slices_in
 from petlens.io.nifti import check_grid
+
+EVEN_MM = 0.1  # positions are written with few decimals
+THINNEST_MM, THICKEST_MM = 1.0, 12.0  # of the slices that an uneven stack is resampled to, and made of
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,9 +28,12 @@ class DicomSeries:
 
     volumes: list[Volume]
     clock_s: list[float]
-    tr_s: float | None
     description: str
+    component: str
+    echo_ms: float
+    tr_s: float | None
     tube_kv: float | None
+    three_d: bool
 
 
 @contextmanager
@@ -40,7 +45,7 @@ def reading(path: Path) -> Iterator[None]:
         except (InputError, OSError):
             raise
         except Exception:
-            raise InputError(f"{path} is damaged, or DICOM of a kind that petlens cannot read") from None
+            raise InputError(f"{path} is damaged: its DICOM tags cannot be read") from None
 
 
 def dicom_files(path: Path) -> list[Path]:
@@ -54,6 +59,8 @@ def group_series(path: Path) -> list[list[Path]]:
     for file in dicom_files(path):
         with reading(file):
             dataset = pydicom.dcmread(file, specific_tags=["Rows", "Columns", "NumberOfFrames", "SeriesInstanceUID"])
+            if len(dataset) == 0 and dataset.file_meta.TransferSyntaxUID.is_compressed:
+                raise InputError(f"{file} is cut short: copy it again")
             if "Rows" in dataset:
                 groups[dataset.get("SeriesInstanceUID")].append(file)
                 voxels += dataset.Rows * dataset.Columns * int(dataset.get("NumberOfFrames") or 1)
@@ -69,64 +76,75 @@ def description_of(file: Path) -> str:
         return " ".join(str(dataset.get(key, "")) for key in ("Modality", "ImageType", "SeriesDescription")).upper()
 
 
-def _clock_s(dataset: Any) -> float:
-    if text := dataset.get("AcquisitionTime"):
-        time: Any = TM(text)
-    elif text := dataset.get("AcquisitionDateTime"):
-        time = DT(text)
-    else:
-        return math.nan
-    return float(time.hour * 3600 + time.minute * 60 + time.second + time.microsecond / 1e6)
+def series_at(path: Path) -> list[list[Path]]:
+    """Every series under a folder, or the one that a file belongs to."""
+    return group_series(path) if path.is_dir() else [files for files in group_series(path.parent) if path in files]
 
 
-def read_series(files: list[Path]) -> DicomSeries:
-    with reading(files[0].parent):
-        datasets = [pydicom.dcmread(file) for file in files]
-        datasets.sort(key=lambda each: (int(each.get("AcquisitionNumber") or 0), int(each.get("InstanceNumber") or 0)))
-        first = datasets[0]
-        if "MOSAIC" in first.get("ImageType", ()) or "PerFrameFunctionalGroupsSequence" in first:
-            timed = [pair for dataset in datasets for pair in _whole_volumes(dataset)]
-        else:
-            timed = _stacks(datasets, files[0].parent)
-        tr_s = float(first.RepetitionTime) / 1000 if first.get("RepetitionTime") else None
-        tube_kv = float(first.KVP) if first.get("KVP") else None
-    for volume, _ in timed:
-        check_grid(volume.grid, files[0].parent)
-    volumes, clocks_s = map(list, zip(*timed))
-    return DicomSeries(volumes, clocks_s, tr_s, description_of(files[0]), tube_kv)
-
-
-def _whole_volumes(dataset: Any) -> list[tuple[Volume, float]]:
-    from nibabel.nicom.dicomwrappers import wrapper_from_data
-
-    wrapper = wrapper_from_data(dataset)
-    data = wrapper.get_data().astype(np.float32)
-    stack = np.moveaxis(data.reshape(*data.shape[:3], -1), 3, 0)
-    return [(Volume(each, LPS @ wrapper.affine), _clock_s(dataset)) for each in stack]
-
-
-def _stacks(datasets: list[Any], folder: Path) -> list[tuple[Volume, float]]:
-    along_row, down_column = np.array(datasets[0].ImageOrientationPatient, float).reshape(2, 3)
-    places = defaultdict(list)
-    for dataset in datasets:
-        if not np.allclose(np.array(dataset.ImageOrientationPatient, float), [*along_row, *down_column], atol=1e-3):
-            raise InputError(f"the slices in {folder} are not parallel")
-        depth_mm = np.array(dataset.ImagePositionPatient, float) @ np.cross(along_row, down_column)
-        places[round(depth_mm * 50 + 0.123)].append(dataset)
-    slices = [places[depth] for depth in sorted(places)]
-    steps_mm = np.diff([np.array(repeats[0].ImagePositionPatient, float) for repeats in slices], axis=0)
-    if len(slices) < 2 or len({len(repeats) for repeats in slices}) > 1 or np.ptp(steps_mm, axis=0).max() > 0.1:
-        raise InputError(f"slices are missing from {folder}: its {len(datasets)} files do not form whole volumes")
-    row_mm, column_mm = map(float, datasets[0].PixelSpacing)
-    affine = np.eye(4)
-    corner_mm = np.array(slices[0][0].ImagePositionPatient, float)
-    affine[:3] = np.column_stack([down_column * row_mm, along_row * column_mm, steps_mm.mean(0), corner_mm])
+def read_series(files: list[Path]) -> list[DicomSeries]:
+    """One for each echo and component in the files. A scout's picture that is saved along with them is passed over."""
+    kinds: dict[tuple[str, float], list[Slice]] = defaultdict(list)
+    for file in files:
+        with reading(file):
+            dataset = pydicom.dcmread(file)
+            if "LOCALIZER" not in dataset.get("ImageType", ()):
+                tags = frame_tags(dataset)
+                facts = {
+                    "tr_s": float(tags.get("RepetitionTime", 0)) / 1000 or None,
+                    "tube_kv": float(tags.get("KVP", 0)) or None,
+                    "three_d": tags.get("MRAcquisitionType") == "3D",
+                }
+                for each in slices_in(dataset, file):
+                    kinds[each.component, each.echo_ms].append(each)
+    description = description_of(files[0])
     return [
-        (Volume(np.stack([_pixels(each) for each in stack], -1), LPS @ affine), min(map(_clock_s, stack)))
-        for stack in zip(*slices)
+        DicomSeries(*_stacks(slices, files[0].parent), description, component, echo_ms, **facts)  # type: ignore[arg-type]
+        for (component, echo_ms), slices in sorted(kinds.items())
     ]
 
 
-def _pixels(dataset: Any) -> Any:
-    slope, intercept = float(dataset.get("RescaleSlope") or 1), float(dataset.get("RescaleIntercept") or 0)
-    return (dataset.pixel_array * slope + intercept).astype(np.float32)
+def _stacks(slices: list[Slice], folder: Path) -> tuple[list[Volume], list[float]]:
+    """The volumes that some slices form, and the time of day at which each began."""
+    steps_mm = slices[0].plane_mm[:2]
+    if any(
+        not np.allclose(each.plane_mm[:2], steps_mm, atol=2e-3) or each.pixels.shape != slices[0].pixels.shape
+        for each in slices
+    ):
+        raise InputError(
+            f"the slices in {folder} are not parallel and of one size: keep one stack of them in the folder"
+        )
+    normal = np.cross(*steps_mm) / (np.linalg.norm(np.cross(*steps_mm)) + 1e-30)
+    places = defaultdict(list)
+    for each in sorted(slices, key=lambda each: each.order):
+        places[round(float(np.nan_to_num(each.plane_mm[2] @ normal)) * 50 + 0.123)].append(each)
+    repeats = [places[depth] for depth in sorted(places)]
+    if len(repeats) < 2 or len({len(each) for each in repeats}) > 1:
+        raise InputError(f"slices are missing from {folder}: its {len(slices)} do not form whole volumes")
+    corners_mm = np.array([each[0].plane_mm[2] for each in repeats])
+    levels = _even_levels(corners_mm @ normal, folder)
+    affine = np.eye(4)
+    affine[:3] = np.column_stack([*steps_mm, (corners_mm[-1] - corners_mm[0]) / (len(levels) - 1), corners_mm[0]])
+    check_grid(Grid((*slices[0].pixels.shape, len(levels)), LPS @ affine), folder)
+    volumes = []
+    for stack in zip(*repeats):
+        data = np.stack([each.pixels for each in stack], -1)
+        if not np.array_equal(levels, np.arange(len(stack))):
+            data = data @ np.maximum(1 - np.abs(np.arange(len(stack))[:, None] - levels), 0).astype(np.float32)
+        volumes.append(Volume(data, LPS @ affine))
+    return volumes, [min(each.clock_s for each in stack) for stack in zip(*repeats)]
+
+
+def _even_levels(depths_mm: Array, folder: Path) -> Array:
+    """Evenly spaced places, as fractional numbers of the slices that lie at rising depths.
+
+    A CT often has thin slices through the skull base and thick ones above. A step that stands out from both of its
+    neighbours is something else: a slice that was lost.
+    """
+    steps_mm = np.diff(depths_mm)
+    if np.ptp(steps_mm) <= EVEN_MM:
+        return np.arange(len(depths_mm))
+    holes = steps_mm > 1.5 * np.maximum(np.append(0, steps_mm[:-1]), np.append(steps_mm[1:], 0))
+    if 0 < holes.sum() <= max(len(holes) / 5, 1) or steps_mm.max() > THICKEST_MM:
+        raise InputError(f"slices are missing from {folder}: two neighbours are {steps_mm.max():.3g} mm apart")
+    count = round(np.ptp(depths_mm) / max(steps_mm.min(), THINNEST_MM)) + 1
+    return np.interp(np.linspace(depths_mm[0], depths_mm[-1], max(count, 2)), depths_mm, np.arange(len(depths_mm)))

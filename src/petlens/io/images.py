@@ -48,22 +48,24 @@ def read_image(source: PathLike, acquisition: Acquisition | None = None) -> Imag
     """
     path, acquisition = Path(source), acquisition or Acquisition()
     if path.is_dir() or dicom_images.dicom_files(existing_file(path)):
-        groups = dicom_images.group_series(path if path.is_dir() else path.parent)
-        groups = [files for files in groups if path.is_dir() or path in files]
-        if len(groups) != 1:
-            raise InputError(f"{path} holds {len(groups)} DICOM image series where one is needed")
+        if len(groups := dicom_images.series_at(path)) != 1:
+            raise InputError(
+                f"{path} holds {len(groups)} DICOM image series where one is needed: name a file of that one"
+            )
         return read_dicom_image(groups[0], acquisition)
     if is_interfile(path):
         header = Header.read(path)
-        return Image(read_interfile_image(header, acquisition.orientation), str(path), [path, header.data_file()])
+        volume, unit = read_interfile_image(header, acquisition.orientation), header.text("quantification units")
+        return Image(volume, str(path), [path, header.data_file()], unit)
     sidecar = read_sidecar(path)
     return Image(read_nifti(path), str(path), with_sidecar(path), str(sidecar.get("Units", "")), sidecar.get("KVP"))
 
 
 def read_dicom_image(files: list[Path], acquisition: Acquisition) -> Image:
-    series, name = dicom_images.read_series(files), str(files[0].parent)
-    if len(series.volumes) != 1:
-        raise InputError(f"{name} holds {len(series.volumes)} volumes where one is needed")
+    found, name = dicom_images.read_series(files), str(files[0].parent)
+    if (count := sum(len(series.volumes) for series in found)) != 1:
+        raise InputError(f"{name} holds {count} volumes, as frames or echoes, where one is needed")
+    (series,) = found
     to_scanner = acquisition.from_dicom(mr=series.description.startswith("MR"))
     unit = "HU" if series.description.startswith("CT") else "1e-4/cm" if is_mumap(series.description) else ""
     return Image(series.volumes[0].moved(to_scanner), name, files, unit, series.tube_kv)

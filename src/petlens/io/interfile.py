@@ -38,6 +38,10 @@ class Header:
         with path.open("rb") as file:
             return cls.parse(path, file.read(limits.HEADER_BYTES + 1))
 
+    def saying(self, key: str, value: object) -> "Header":
+        """The same header, with one value set."""
+        return Header(self.path, self.values | {_plain(key): str(value)})
+
     def find(self, key: str) -> tuple[str, str]:
         """The unit in brackets after a key, and the key's value; both empty if it is absent."""
         wanted = _plain(key)

@@ -20,13 +20,16 @@ def read_interfile_image(header: Header, orientation: str | None = None) -> Volu
     path = header.path
     if (kind := kind_of(header)) != "image":
         raise InputError(f"{path} is a {kind} file, not an image")
-    if header.text("SMS-MI header name space") or header.text("$umap origin"):
-        raise InputError(
-            f"{path} is a Siemens Interfile image, whose header does not fix its axes: give DICOM or NIfTI"
-        )
     end, side = (header.text(f"patient {key}").lower() for key in ("orientation", "rotation"))
-    stated = ENDS.get(end, "") + SIDES.get(side, "")
-    signs = ORIENTATIONS.get(stated) or ORIENTATIONS.get(orientation or "")
+    converted = "nm_mrac2mu" in header.text("comment") or end.upper() in ORIENTATIONS
+    if converted or header.text("SMS-MI header name space") or header.text("$umap origin"):
+        raise InputError(
+            f"{path} is a Siemens-style Interfile image, whose header does not fix the order of its slices: give the "
+            "DICOM that it was made from, or NIfTI"
+        )
+    if end not in (*ENDS, "unknown", "") or side not in (*SIDES, "unknown", ""):
+        raise InputError(f"{path} has a patient who is not head in or feet in, supine or prone: give DICOM or NIfTI")
+    signs = ORIENTATIONS.get(ENDS.get(end, (orientation or "")[:2]) + SIDES.get(side, (orientation or "")[2:]))
     if signs is None:
         raise InputError(f"{path} gives no patient orientation and rotation, so left and right are unknown")
     size, voxel_mm = (
@@ -47,6 +50,9 @@ def read_interfile_image(header: Header, orientation: str | None = None) -> Volu
     data, order = header.data_file(), "<" if "little" in header.text("imagedata byte order").lower() else ">"
     if data.stat().st_size < header.data_offset() + 4 * math.prod(grid.shape):
         raise InputError(f"{data} is cut short: it holds fewer than the {math.prod(grid.shape):,} voxels in its header")
+    stated = (header.number(key) or 1 for key in ("number of time frames", "matrix size[4]"))
+    if (count := max(*stated, (data.stat().st_size - header.data_offset()) // (4 * math.prod(grid.shape)))) > 1:
+        raise InputError(f"{path} holds {count:g} volumes where one is needed")
     values = np.fromfile(data, f"{order}f4", math.prod(grid.shape), offset=header.data_offset()).astype(np.float32)
     values *= header.number("image scaling factor[1]") or 1
     return Volume(np.ascontiguousarray(values.reshape(grid.shape[::-1]).T), affine)

@@ -8,6 +8,7 @@ import numpy as np
 from petlens.core import limits
 from petlens.core.compute import Array, stream
 from petlens.core.errors import InputError
+from petlens.core.isotopes import Isotope
 from petlens.core.scan import Events, Scan
 from petlens.io import mmr_header, petlink
 from petlens.io.interfile import Header
@@ -85,10 +86,10 @@ class _Index:
             column.append(values.astype(kind))
 
 
-def read_mmr(header: Header, payload: Payload) -> MmrScan:
+def read_mmr(header: Header, payload: Payload, isotope: Isotope | None) -> MmrScan:
     """Index a scan. Counts and duration come from the data; the header's are only compared with them."""
     mmr_header.check_list_mode(header)
-    scanner, acquisition = mmr_header.scanner_of(header), mmr_header.acquisition_of(header)
+    scanner, acquisition = mmr_header.scanner_of(header), mmr_header.acquisition_of(header, isotope)
     size = max(payload.size, 0) // 4
 
     def survey(start: int) -> tuple:

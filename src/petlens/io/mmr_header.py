@@ -6,8 +6,10 @@ from datetime import date
 
 import numpy as np
 
+from petlens.core import isotopes
 from petlens.core.errors import InputError
-from petlens.core.scan import DAY_S, Acquisition
+from petlens.core.isotopes import DAY_S, HOUR_S, MINUTE_S, Isotope
+from petlens.core.scan import Acquisition
 from petlens.core.scanner import ORIENTATIONS, Scanner
 from petlens.core.volume import LPS_SIGNS
 from petlens.io import petlink
@@ -23,6 +25,17 @@ LAYOUT = {
     "number of rings": petlink.RINGS,
     "number of TOF time bins": 1,
 }
+SECONDS = {
+    "": 1.0,
+    "s": 1.0,
+    "sec": 1.0,
+    "seconds": 1.0,
+    "min": MINUTE_S,
+    "minutes": MINUTE_S,
+    "h": HOUR_S,
+    "hours": HOUR_S,
+}
+BECQUERELS = {"": 1.0, "bq": 1.0, "kbq": 1e3, "mbq": 1e6, "mci": 3.7e7}
 
 
 def kind_of(header: Header) -> str:
@@ -56,7 +69,7 @@ def orientation_signs(header: Header) -> tuple[int, int, int]:
     orientation = header.text("patient orientation").upper()
     if orientation not in ORIENTATIONS:
         found = f"has the patient orientation {orientation[:20]!r}" if orientation else "gives no patient orientation"
-        raise InputError(f"{header.path} {found}; left and right need one of {', '.join(ORIENTATIONS)}")
+        raise InputError(f"{header.path} {found}; left and right need --orientation, one of {', '.join(ORIENTATIONS)}")
     return ORIENTATIONS[orientation]
 
 
@@ -123,13 +136,24 @@ def _positive(header: Header, key: str) -> float | None:
     return value if value is not None and value > 0 else None
 
 
-def acquisition_of(header: Header) -> Acquisition:
+def _in_unit(header: Header, key: str, units: dict[str, float]) -> float | None:
+    """A positive number, converted from the unit that its key names in brackets."""
+    value, unit = _positive(header, key), header.find(key)[0].strip("()")
+    if value is not None and unit not in units:
+        raise InputError(f"{header.path} gives '{key}' in {unit[:20]!r}, a unit that petlens does not know")
+    return value and value * units[unit]
+
+
+def acquisition_of(header: Header, isotope: Isotope | None) -> Acquisition:
+    """`isotope` is the user's, in place of the header's."""
+    if isotope is None:
+        half_life_s = _in_unit(header, "isotope gamma halflife", SECONDS)
+        branching = _positive(header, "isotope branching factor")
+        isotope = isotopes.recorded(header.text("isotope name"), half_life_s, branching, header.path)
     gmt_s = _gmt_s(header, "study")
-    injected_bq = _positive(header, "tracer activity at time of injection")
+    injected_bq = _in_unit(header, "tracer activity at time of injection", BECQUERELS)
     return Acquisition(
-        half_life_s=_positive(header, "isotope gamma halflife"),
-        branching=_positive(header, "isotope branching factor"),
-        isotope=header.text("isotope name") or None,
+        isotope=isotope,
         tracer=header.text("radiopharmaceutical") or None,
         injected_bq=injected_bq,
         injection_s=_injection_s(header) if injected_bq else None,  # with no activity, the time is a placeholder
@@ -138,4 +162,5 @@ def acquisition_of(header: Header) -> Acquisition:
         gantry_offset_mm=_gantry_offset_mm(header),
         bed_mm=header.number("start horizontal bed position") or 0.0,
         orientation=header.text("patient orientation").upper(),
+        weight_kg=_positive(header, "patient weight (kg)"),
     )

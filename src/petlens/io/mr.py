@@ -1,9 +1,14 @@
-"""MR time series: NIfTI with a BIDS sidecar, or a DICOM folder."""
+"""MR time series that can give poses: NIfTI with a BIDS sidecar, or a DICOM folder.
+
+A scanner saves one acquisition as several series: echoes, phases, and a copy that it has realigned itself. Poses come
+from the unaligned magnitude of the first echo, and the others are named as left out.
+"""
 
 import math
 import re
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,99 +17,97 @@ import numpy as np
 from petlens.core import limits
 from petlens.core.compute import Array
 from petlens.core.errors import InputError, check_range
-from petlens.core.scan import DAY_S
+from petlens.core.isotopes import DAY_S
 from petlens.core.volume import Volume
-from petlens.io import dicom_images
+from petlens.io import dicom_images, mr_timing
+from petlens.io.dicom_slices import component_of
 from petlens.io.nifti import open_image, voxels_of
-from petlens.io.sidecars import read_sidecar, times_in, with_sidecar
+from petlens.io.sidecars import read_sidecar, with_sidecar
 from petlens.io.text import PathLike
 
-CLOCK = re.compile(r"(\d\d?):(\d\d?):(\d\d?(?:\.\d*)?)")
-DICOM_CLOCK = re.compile(r"(\d\d)(\d\d)(\d\d(?:\.\d*)?)")
-SECONDS_PER_UNIT = {"sec": 1.0, "msec": 1e-3}
+PARTS = {"phase": "phase", "real": "real", "imag": "imaginary"}  # of BIDS names
+REALIGNED = re.compile(r"\bMOCO(SERIES)?\b|_DESC-PREPROC_")
+NEGATIVE_SHARE = 0.2  # interpolation leaves a few voxels of a magnitude below zero; half of a phase image's are
+SAME_ACQUISITION_S = 0.5  # the echoes of one excitation are stamped this close together, or closer
 
 
 @dataclass(frozen=True, eq=False)
 class MrSeries:
-    """`onset_s` counts from the first volume, which began at the local time of day `clock_s`, if that is known."""
+    """`onset_s` counts from the start of the series, at the local time of day `clock_s`, if that is known.
+
+    `unfit` says what the series is, if it is of a kind that cannot give poses.
+    """
 
     volumes: list[Volume]
     onset_s: Array
     duration_s: Array
     clock_s: float | None
     files: list[Path]
+    echo_ms: float = 0.0
+    unfit: str | None = None
+    notes: list[str] = field(default_factory=list)
 
 
-def _clock_s(sidecar: dict[str, Any], path: Path) -> float | None:
-    text = str(sidecar.get("AcquisitionTime") or sidecar.get("AcquisitionDateTime") or "").rpartition("T")[2]
-    if not text:
-        return None
-    match = CLOCK.fullmatch(text) or DICOM_CLOCK.fullmatch(text)
-    if not match:
-        raise InputError(f"{path}: the acquisition time {text[:30]!r} is not a local time such as 14:05:09.5")
-    return int(match[1]) * 3600 + int(match[2]) * 60 + float(match[3])
+def _unfit(component: str, description: str, first: Volume) -> str | None:
+    if component != "magnitude":
+        return f"a {component} image, not a magnitude"
+    if (first.data < -0.05 * np.abs(first.data).max()).mean() > NEGATIVE_SHARE:
+        return "a phase or difference image, not a magnitude"
+    return "already realigned" if REALIGNED.search(description.upper()) else None
 
 
-def _timing(image: Any, sidecar: dict[str, Any], count: int, tr_s: float | None, path: Path) -> tuple[Array, Array]:
-    if tr_s is not None:
-        lengths_s = np.full(count, tr_s)
-    elif "VolumeTiming" in sidecar:
-        onset_s = times_in(sidecar, "VolumeTiming", count, path)
-        if count < 2 or np.diff(onset_s).min() <= 0:
-            raise InputError(f"{path}: VolumeTiming must rise from volume to volume")
-        return onset_s - onset_s[0], np.full(count, np.diff(onset_s).min())
-    elif "RepetitionTime" in sidecar and not isinstance(sidecar.get("RepetitionTimePreparation"), list):
-        lengths_s = times_in(sidecar, "RepetitionTime", count, path, each=True)
-    elif "RepetitionTimePreparation" in sidecar:  # every shot of a volume is prepared afresh
-        shots = times_in({"NumberShots": 1} | sidecar, "NumberShots", count, path, each=True)
-        lengths_s = shots * times_in(sidecar, "RepetitionTimePreparation", count, path, each=True)
-    else:
-        unit = image.header.get_xyzt_units()[1] if hasattr(image.header, "get_xyzt_units") else None
-        step = image.header.get_zooms()[3] if len(image.shape) > 3 else math.nan
-        lengths_s = np.full(count, step * SECONDS_PER_UNIT.get(str(unit), math.nan), float)
-    if not ((lengths_s >= 0.05) & (lengths_s <= 120)).all():
-        found = "is not recorded" if np.isnan(lengths_s[0]) else f"reads as {lengths_s[0]:g} s"
-        raise InputError(f"the time per volume of {path} {found}: give it in seconds with --tr")
-    return np.cumsum(lengths_s) - lengths_s, lengths_s
+def _echo_ms(sidecar: dict[str, Any], path: Path) -> float:
+    """Where no time is recorded, the echo's number stands in for it."""
+    if isinstance(echo_s := sidecar.get("EchoTime"), int | float):
+        return 1000 * echo_s
+    return float(match[1]) if (match := re.search(r"_(?:echo-|e)(\d{1,3})[_.]", path.name)) else 0.0
 
 
 def _read_nifti(path: Path, tr_s: float | None) -> MrSeries:
     image, grid = open_image(path)
     if math.prod(image.shape) > limits.SERIES_VOXELS:
         raise InputError(f"{path} holds more than the {limits.SERIES_VOXELS:,} voxels allowed")
+    if sum(size > 1 for size in image.shape[3:]) > 1:
+        raise InputError(f"{path} has a fifth axis, such as echoes: give one echo's magnitude as a 4-D image")
     files, sidecar = with_sidecar(path), read_sidecar(path)
-    timing = _timing(image, sidecar, math.prod(image.shape[3:]), tr_s, files[-1])
+    timing = mr_timing.volume_times(image, sidecar, math.prod(image.shape[3:]), tr_s, files[-1])
     stack = np.moveaxis(np.nan_to_num(voxels_of(image, path), copy=False).reshape(*grid.shape, -1), 3, 0)
-    return MrSeries([Volume(data, grid.affine) for data in stack], *timing, _clock_s(sidecar, files[-1]), files)
+    volumes = [Volume(data, grid.affine) for data in stack]
+    named = [part for word, part in PARTS.items() if f"_part-{word}_" in path.name]
+    component = "phase" if sidecar.get("Units") == "rad" else component_of(named or sidecar.get("ImageType"))
+    unfit = _unfit(component, f"{sidecar.get('ImageType')} {sidecar.get('SeriesDescription')} {path.name}", volumes[0])
+    return MrSeries(volumes, *timing, mr_timing.clock_s(sidecar, files[-1]), files, _echo_ms(sidecar, path), unfit)
 
 
-def _read_dicom(files: list[Path], tr_s: float | None) -> MrSeries:
-    series = dicom_images.read_series(files)
+def _from_dicom(series: dicom_images.DicomSeries, files: list[Path], tr_s: float | None) -> MrSeries:
     clock_s = np.array(series.clock_s)
     onset_s = (clock_s - clock_s[0]) % DAY_S
     stamped = len(onset_s) > 1 and (np.diff(onset_s) > 0).all()
+    if not (stamped or tr_s) and series.three_d and len(onset_s) > 1:
+        raise mr_timing.segmented(files[0].parent)
     length_s = tr_s or (np.diff(onset_s).min() if stamped else series.tr_s)
     if not length_s:
         raise InputError(f"the time per volume of {files[0].parent} is not recorded: give it in seconds with --tr")
     onset_s = onset_s if stamped else np.arange(len(onset_s)) * length_s
     start_s = None if np.isnan(clock_s[0]) else float(clock_s[0])
-    return MrSeries(series.volumes, onset_s, np.full(len(onset_s), length_s), start_s, files)
+    unfit = _unfit(series.component, series.description, series.volumes[0])
+    return MrSeries(series.volumes, onset_s, np.full(len(onset_s), length_s), start_s, files, series.echo_ms, unfit)
 
 
-def read_mr(paths: Sequence[PathLike], tr_s: float | None = None) -> MrSeries:
-    """Several series as one, in the order in which they were acquired."""
-    if tr_s is not None:
-        check_range("--tr", tr_s, 0.05, 120)
-    parts = []
-    for path in map(Path, paths):
-        if not path.is_dir():
-            parts.append(_read_nifti(path, tr_s))
-        elif groups := dicom_images.group_series(path):
-            parts += [_read_dicom(files, tr_s) for files in groups]
-        else:
-            raise InputError(f"{path} holds no DICOM images")
-    if len(parts) == 1:
-        return parts[0]
+def _read(path: Path, tr_s: float | None) -> list[MrSeries]:
+    if not (path.is_dir() or dicom_images.dicom_files(path)):
+        return [_read_nifti(path, tr_s)]
+    if not (groups := dicom_images.series_at(path)):
+        raise InputError(f"{path} holds no DICOM images")
+    return [_from_dicom(series, files, tr_s) for files in groups for series in dicom_images.read_series(files)]
+
+
+def _is_later_echo(part: MrSeries, other: MrSeries) -> bool:
+    together = abs((part.clock_s or 0) - (other.clock_s or 0)) < SAME_ACQUISITION_S
+    return together and len(part.volumes) == len(other.volumes) and part.echo_ms > other.echo_ms
+
+
+def _joined(parts: list[MrSeries]) -> MrSeries:
     clocks_s = np.array([math.nan if part.clock_s is None else part.clock_s for part in parts])
     if np.isnan(clocks_s).any():
         lacking = parts[int(np.isnan(clocks_s).argmax())].files[0]
@@ -121,3 +124,19 @@ def read_mr(paths: Sequence[PathLike], tr_s: float | None = None) -> MrSeries:
         ordered[0][0].clock_s,
         [file for part, _ in ordered for file in part.files],
     )
+
+
+def read_mr(paths: Sequence[PathLike], tr_s: float | None = None) -> MrSeries:
+    """Several series as one, in the order in which they were acquired."""
+    if tr_s is not None:
+        check_range("--tr", tr_s, *mr_timing.VOLUME_S)
+    parts = [part for path in paths for part in _read(Path(path), tr_s)]
+    if not (fit := [part for part in parts if part.unfit is None]):
+        raise InputError(
+            f"{parts[0].files[0]} is {parts[0].unfit}, so it cannot give poses: give the magnitude series as it "
+            "was acquired"
+        )
+    used = [part for part in fit if not any(_is_later_echo(part, other) for other in fit)]
+    left_out = Counter(part.unfit or "a later echo" for part in parts if part not in used)
+    notes = [f"{count} of the MR series gave no poses, being {why}." for why, count in left_out.items()]
+    return replace(used[0] if len(used) == 1 else _joined(used), notes=notes)

@@ -36,11 +36,23 @@ def grid_of(image: Any, path: object) -> Grid:
         raise InputError(f"{path} does not record its orientation, so left and right are unknown")
     if len(image.shape) < 3 or min(image.shape) < 1:
         raise InputError(f"{path} is not a 3-D image: its shape is {image.shape}")
+    if is_nifti and image.header["sform_code"] and image.header["qform_code"]:
+        _check_forms(image.header.get_sform(), image.header.get_qform(), path)
     affine = np.array(image.affine, float)
     affine[:3] *= MM_PER_UNIT.get(unit, 1.0)
     grid = Grid(tuple(int(size) for size in image.shape[:3]), affine)
     check_grid(grid, path)
     return grid
+
+
+def _check_forms(sform: Array, qform: Array, path: object) -> None:
+    """The two may differ by a registration, which programs keep in the sform; but no registration flips an axis."""
+    if np.linalg.det(sform) * np.linalg.det(qform) < 0 or ((sform * qform)[:3, :3].sum(0) < 0).any():
+        one, other = ("".join(map(str, nib.aff2axcodes(form))) for form in (sform, qform))
+        raise InputError(
+            f"the sform and qform of {path} contradict each other ({one} against {other}), so left and right are "
+            "unknown: set the wrong one's code to 0"
+        )
 
 
 def check_grid(grid: Grid, path: object) -> None:

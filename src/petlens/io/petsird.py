@@ -11,9 +11,10 @@ from petlens.core import limits
 from petlens.core.compute import Array
 from petlens.core.efficiency import Efficiency
 from petlens.core.errors import InputError
+from petlens.core.isotopes import Isotope
 from petlens.core.scan import Events, Scan
 from petlens.core.scanner import Scanner
-from petlens.io import petsird_header, yardl
+from petlens.io import petsird_exam, petsird_header, yardl
 
 MAGIC = b"yardl"
 VERSION = "0.12"
@@ -43,9 +44,12 @@ class PetsirdScan(Scan):
 
     def efficiency(self) -> Efficiency | None:
         try:
-            return petsird_header.efficiency_of(self.header, self.scanner)
+            return petsird_header.efficiency_of(self.header, self.scanner)[0]
         except (ValueError, IndexError) as error:
             raise InputError(f"{self.path}: its efficiencies do not match its detectors ({error})") from error
+
+    def calibration(self) -> float | None:
+        return petsird_header.calibrated_efficiency(self.header, self.scanner)
 
     def read(self, blocks: Array, delayed: bool = False) -> Events:
         counts = (self.delayeds if delayed else self.prompts)[blocks]
@@ -131,11 +135,15 @@ def _with_limits(scan: PetsirdScan) -> Scanner:
     return replace(scanner, fov_radius_mm=float(fov_radius_mm), max_axial_mm=float(max_axial_mm))
 
 
-def read_petsird(path: Path, axes: str | None = None) -> PetsirdScan:
+def read_petsird(path: Path, axes: str | None, orientation: str | None, isotope: Isotope | None) -> PetsirdScan:
+    """The last three arguments are the user's, in place of what the file says."""
     header, place = _read_header(path)
     try:
         with np.errstate(all="ignore"):
-            scanner = petsird_header.scanner_of(header, axes)
+            if axes is None:
+                orientation = orientation or petsird_exam.orientation_of(header.exam)
+            acquisition = replace(petsird_exam.acquisition_of(header.exam, isotope), orientation=orientation)
+            scanner = petsird_header.scanner_of(header, petsird_header.to_ras(orientation or "HFS", axes))
             types, tof_mm = petsird_header.module_types(header.scanner), petsird_header.tof_centres_mm(header.scanner)
     except (ValueError, IndexError, ZeroDivisionError) as error:
         cause = error if isinstance(error, InputError) else "the parts of its scanner description do not match"
@@ -159,7 +167,7 @@ def read_petsird(path: Path, axes: str | None = None) -> PetsirdScan:
         block_ms=block_ms,
         duration_s=max(int(rows[-1, 1] - rows[0, 0]), int(start_ms[-1]) + block_ms // 2 + 1) / 1000,
         files=[path],
-        acquisition=petsird_header.acquisition_of(header),
+        acquisition=acquisition,
         path=path,
         places=rows[filled, 2:5],
         types=types,
@@ -170,7 +178,7 @@ def read_petsird(path: Path, axes: str | None = None) -> PetsirdScan:
     if axes is None:
         scan.notes.append(
             "PETSIRD does not standardise its axes. They are taken as left, posterior and superior for a patient lying "
-            f"head first and supine, and the patient as {petsird_header.orientation_of(header)}; --axes sets others."
+            f"head first and supine, and the patient as {orientation or 'HFS'}; --axes sets others."
         )
     if not whole:
         scan.notes.append("The file is cut short. Its whole time blocks are used.")

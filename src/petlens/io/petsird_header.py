@@ -1,6 +1,5 @@
-"""From a PETSIRD header to a scanner, its efficiencies and the facts of the acquisition."""
+"""From a PETSIRD header to a scanner, its efficiencies and its calibration."""
 
-import re
 from dataclasses import replace
 from typing import Any
 
@@ -10,32 +9,19 @@ from petlens.core import limits
 from petlens.core.compute import Array
 from petlens.core.efficiency import Efficiency, Modules
 from petlens.core.errors import InputError
-from petlens.core.scan import Acquisition
 from petlens.core.scanner import ORIENTATIONS, TOF_MM_PER_PS, Scanner
 from petlens.core.volume import LPS_SIGNS
 
 DIRECTIONS = {"R": (1, 0, 0), "L": (-1, 0, 0), "A": (0, 1, 0), "P": (0, -1, 0), "S": (0, 0, 1), "I": (0, 0, -1)}
-HALF_LIVES_S = {"F-18": 6586.2, "C-11": 1221.8, "O-15": 122.24, "N-13": 597.9, "Ga-68": 4062.6, "Rb-82": 75.5}
-ELEMENTS = {"F": "fluorine", "C": "carbon", "O": "oxygen", "N": "nitrogen", "Ga": "gallium", "Rb": "rubidium"}
 FWHM_PER_PITCH = 0.83  # the header gives no spatial resolution; this ratio holds within 10% for the built-in scanners
+# A detector counts between these shares of the pairs that reach it. The range is far narrower than the factor of 1,000
+# between activity per mm³ and per mL, which the standard leaves open, so at most one of the two readings falls in it.
+POSSIBLE_EFFICIENCY = (0.02, 2.0)
 
 
-def orientation_of(header: Any) -> str:
-    if header.exam is None:
-        return "HFS"
-    codes = header.exam.patient_orientation
-    words = (
-        codes.patient_orientation_modifier_code_sequence.code_meaning
-        + codes.patient_gantry_relationship_code_sequence.code_meaning
-    ).lower()
-    if "decubitus" in words:
-        raise InputError("the patient lies on one side: name the directions of the scanner's axes with --axes")
-    return ("FF" if "feet" in words else "HF") + ("P" if "prone" in words else "S")
-
-
-def to_ras(header: Any, axes: str | None) -> Array:
+def to_ras(orientation: str, axes: str | None) -> Array:
     if axes is None:
-        return np.diag(LPS_SIGNS * ORIENTATIONS[orientation_of(header)])
+        return np.diag(LPS_SIGNS * ORIENTATIONS[orientation])
     matrix = np.array([DIRECTIONS.get(letter, (0, 0, 0)) for letter in axes.upper()]).T
     if matrix.shape != (3, 3) or round(abs(np.linalg.det(matrix))) != 1:
         raise InputError(f"--axes must be three letters such as LPS: where the file's x, y and z point; not {axes!r}")
@@ -92,10 +78,12 @@ def _bin_efficiencies(information: Any, types: Array) -> list[Array]:
     return tables
 
 
-def scanner_of(header: Any, axes: str | None) -> Scanner:
+def scanner_of(header: Any, turn: Array) -> Scanner:
+    """`turn` takes the file's axes to RAS. The isocentre is midway along the detectors, wherever the file has z = 0."""
     information = header.scanner
     types = module_types(information)
     positions_mm = np.vstack([_positions_mm(each) for each in information.scanner_geometry.replicated_modules])
+    positions_mm[:, 2] -= (positions_mm[:, 2].min() + positions_mm[:, 2].max()) / 2
     if not np.abs(positions_mm).max() < 2000:
         raise InputError("the detectors lie over 2 m from the centre: positions must be in mm")
     edges_mm = information.tof_bin_edges[0][0].edges if information.tof_bin_edges else np.empty(0)
@@ -107,7 +95,7 @@ def scanner_of(header: Any, axes: str | None) -> Scanner:
     spread = (information.energy_resolution_at_511 or [0])[0]
     return Scanner(
         name="PETSIRD " + " ".join(information.model_name.split())[:40],
-        positions_mm=np.ascontiguousarray(positions_mm @ to_ras(header, axes).T, np.float32),
+        positions_mm=np.ascontiguousarray(positions_mm @ turn.T, np.float32),
         live=np.concatenate([table.any(1) for table in _bin_efficiencies(information, types)]),
         fov_radius_mm=float(np.hypot(*positions_mm.T[:2]).max()),
         max_axial_mm=float(np.ptp(positions_mm[:, 2])) + 0.5,
@@ -120,51 +108,72 @@ def scanner_of(header: Any, axes: str | None) -> Scanner:
     )
 
 
-def efficiency_of(header: Any, scanner: Scanner) -> Efficiency | None:
-    """Summed over energy bins. None if the file gives only constants, so that the delayeds may do better."""
-    information, cylinder = header.scanner, scanner.cylinder
-    types = module_types(information)
-    tables = _bin_efficiencies(information, types)
-    crystals = np.concatenate([table.sum(1) for table in tables])
-    efficiency = Efficiency.of_crystals(cylinder.arrange(crystals / crystals[crystals > 0].mean()))
-    given = information.detection_efficiencies
-    if not (given.module_pair_sgidlut and given.module_pair_efficiencies_vectors):
-        return efficiency if np.ptp(crystals[crystals > 0]) > 0 else None
-    counts = types[:, 2] // types[:, 1] // types[:, 3]
+def _module_pairs(information: Any, types: Array) -> tuple[Array, Array] | None:
+    """`Modules.groups` and `Modules.values`, averaged over energy. An empty table counts as 1; None if all are."""
+    given, counts = information.detection_efficiencies, types[:, 2] // types[:, 1] // types[:, 3]
+    lookups = {
+        (a, b): lookup for a, row in enumerate(given.module_pair_sgidlut) for b, lookup in enumerate(row[: a + 1])
+    }
+    vectors = {
+        (a, b): each for a, row in enumerate(given.module_pair_efficiencies_vectors) for b, each in enumerate(row)
+    }
+    if not any(len(row) for lookup in lookups.values() for row in lookup):
+        return None
     starts, widest = np.cumsum(counts) - counts, types[:, 3].max()
-    spectra = [table.sum(0) / max(table.sum(), 1e-30) for table in tables]
-    groups, values = np.zeros((counts.sum(), counts.sum()), np.int32), [np.zeros((widest, widest), np.float32)]
-    for a, row in enumerate(given.module_pair_sgidlut):
-        for b, lookup in enumerate(row[: a + 1]):
-            base, known = len(values), given.module_pair_efficiencies_vectors[a][b]
-            for pair in known:
+    spectra = [table.sum(0) / max(table.sum(), 1e-30) for table in _bin_efficiencies(information, types)]
+    groups, values = (
+        np.ones((counts.sum(), counts.sum()), np.int32),
+        [np.full((widest, widest), n, "f4") for n in (0, 1)],
+    )
+    for (a, b), lookup in lookups.items():
+        rows = []  # of `values`, by symmetry group
+        for pair in vectors.get((a, b), []):
+            rows.append(len(values) if np.size(pair.values) else 1)
+            if np.size(pair.values):
                 table = np.array(pair.values).reshape(types[a, 3], types[a, 1], types[b, 3], types[b, 1])
                 table = np.einsum("iajb,a,b->ij", table, spectra[a], spectra[b])
                 values.append(np.pad(table, [(0, widest - size) for size in table.shape]).astype(np.float32))
-            for place, symmetry in enumerate(map(np.array, lookup)):
-                if len(symmetry) and symmetry.max() >= len(known):
-                    raise InputError("a module pair refers to a symmetry group that the file lacks")
-                partners = slice(starts[b], starts[b] + len(symmetry))
-                groups[starts[a] + place, partners] = np.where(symmetry < 0, 0, base + symmetry)
-    pairs = np.array(values)
-    if not _usable(pairs):
+        for place, symmetry in enumerate(np.array(each, int) for each in lookup):
+            if rows and symmetry.max(initial=0) >= len(rows):
+                raise InputError("a module pair refers to a symmetry group that the file lacks")
+            recorded = np.take(rows, symmetry.clip(0)) if rows else 1
+            groups[starts[a] + place, starts[b] : starts[b] + len(symmetry)] = np.where(symmetry < 0, 0, recorded)
+    used, groups[...] = np.unique(np.tril(groups), return_inverse=True)
+    if not _usable(pairs := np.array(values)[used]):
         raise InputError("the module-pair efficiencies are not all numbers of 0 or more")
-    module = np.concatenate(
-        [np.repeat(start + np.arange(count), size) for start, count, size in zip(starts, counts, types[:, 3])]
-    )
+    return groups, pairs
+
+
+def efficiency_of(header: Any, scanner: Scanner) -> tuple[Efficiency | None, float]:
+    """The efficiencies, summed over energy bins and scaled to a mean of 1, and the mean that was taken out.
+
+    They are None if the file gives only constants, so that the delayeds may do better.
+    """
+    information, cylinder = header.scanner, scanner.cylinder
+    types = module_types(information)
+    crystals = np.concatenate([table.sum(1) for table in _bin_efficiencies(information, types)])
+    mean = float(crystals[crystals > 0].mean())
+    efficiency = Efficiency.of_crystals(cylinder.arrange(crystals / mean))
+    if (tables := _module_pairs(information, types)) is None:
+        return efficiency if np.ptp(crystals[crystals > 0]) > 0 else None, mean**2
+    groups, pairs = tables
+    counts, pair_mean = types[:, 2] // types[:, 1] // types[:, 3], float(pairs[pairs > 0].mean())
+    module = np.repeat(np.arange(counts.sum()), np.repeat(types[:, 3], counts))
     element = np.concatenate([np.tile(np.arange(size), count) for count, size in zip(counts, types[:, 3])])
     module, element = (cylinder.arrange(each).astype(np.uint32) for each in (module, element))
-    modules = Modules(module, element, groups, pairs / pairs[pairs > 0].mean())
-    return replace(efficiency, modules=modules, measured=bool(np.ptp(pairs[pairs > 0]) > 0))
+    modules = Modules(module, element, groups, pairs / np.float32(pair_mean))
+    return replace(efficiency, modules=modules, measured=bool(np.ptp(pairs[pairs > 0]) > 0)), mean**2 * pair_mean
 
 
-def acquisition_of(header: Any) -> Acquisition:
-    """Only the isotope is taken from the exam; nothing of the patient is."""
-    for drug in header.exam.radiopharmaceuticals if header.exam else []:
-        meaning = drug.radionuclide_code_sequence.code_meaning.lower()
-        numbers, words = re.findall(r"\d+", meaning), re.findall("[a-z]+", meaning)
-        for isotope, half_life_s in HALF_LIVES_S.items():
-            symbol, mass = isotope.split("-")
-            if numbers == [mass] and (symbol.lower() in words or ELEMENTS[symbol] in words):
-                return Acquisition(half_life_s=half_life_s, isotope=isotope)
-    return Acquisition()
+def calibrated_efficiency(header: Any, scanner: Scanner) -> float | None:
+    """The scanner's counts over those of perfect detectors, by the file's calibration factor.
+
+    The file expects, of a pair, factor · efficiencies · the line integral of annihilations in mm, where perfect
+    detectors count `Scanner.pair_share` of that integral. None for a factor of 0 or 1, which writers use for none, and
+    for one that no scanner could have.
+    """
+    if (factor := header.scanner.detection_efficiencies.calibration_factor) in (0, 1):
+        return None
+    per_mm3 = factor * efficiency_of(header, scanner)[1] / scanner.pair_share
+    low, high = POSSIBLE_EFFICIENCY
+    return next((float(share) for share in (per_mm3, 1000 * per_mm3) if low < share < high), None)

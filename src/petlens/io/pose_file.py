@@ -21,7 +21,8 @@ class PoseFile:
 
     Args:
         path: the file, or a folder with one matrix file per volume.
-        format: spm, fsl, afni, itk, niftyreg, lta, fmriprep or petprep, where the file's name does not tell.
+        format: spm, fsl, afni, itk, niftyreg, lta, fmriprep, fmriprep24, fmriprep25 or petprep, where the file's name
+            does not tell.
         image: the realignment's reference image, for FSL, AFNI, fMRIPrep and PETPrep.
         tr_s: the time from one volume to the next.
         start_s: the scan time at which the first volume began. With a pose table or `times`, it is added to them.

@@ -16,15 +16,17 @@ from scipy.spatial.transform import Rotation
 
 from petlens.core.compute import Array
 from petlens.core.errors import InputError
-from petlens.core.poses import PARAMETERS, Poses, about, move, to_parameters
-from petlens.core.volume import LPS_SIGNS, Grid, Volume
+from petlens.core.poses import PARAMETERS, Poses, about, brain_points_mm, displacement_mm, move, to_parameters
+from petlens.core.volume import Grid, Volume
 from petlens.io.nifti import grid_of, open_image, voxels_of, write_nifti
 from petlens.io.pose_table import check_units
+from petlens.io.sidecars import generated_by
 from petlens.io.tables import find_table, read_numbers, read_table
 from petlens.io.text import PathLike, existing_file
 from petlens.io.transforms import afni_axes, fsl_axes, itk_text, read_itk, read_lta
 
 ITK_BINARY = b"Transform_"
+SAME_POSE_MM = 0.05  # two readings of a file that are this close are as good as one
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,15 @@ class _Images:
         if self.reference_path is None:
             raise InputError("this pose format is relative to an image's grid: give that image with --poses-image")
         return open_image(self.reference_path)[0]
+
+    @cached_property
+    def intensities(self) -> Array:
+        """The reference's voxels. Of a series, MCFLIRT takes the middle volume."""
+        middle = (..., self.reference.shape[3] // 2) if len(self.reference.shape) == 4 else ...
+        data = np.nan_to_num(voxels_of(self.reference, str(self.reference_path), middle).astype(float))
+        if np.ptp(data) == 0:
+            raise InputError(f"{self.reference_path} is blank, so the centre of rotation is unknown")
+        return data
 
     @property
     def grids(self) -> tuple[Grid, Grid]:
@@ -81,13 +92,8 @@ def _from_fsl(matrices: Array, images: _Images) -> Array:
 
 
 def _fsl_parameters(angles_rad: Array, shifts_mm: Array, images: _Images, path: Path) -> Array:
-    """MCFLIRT turns about the centre of intensity of its reference: by default, the middle volume of a series."""
-    image = images.reference
-    middle = (..., image.shape[3] // 2) if len(image.shape) == 4 else ...
-    data = np.nan_to_num(voxels_of(image, str(images.reference_path), middle).astype(float))
-    if np.ptp(data) == 0:
-        raise InputError(f"{images.reference_path} is blank, so the centre of rotation is unknown")
-    grid = images.grids[0]
+    """MCFLIRT turns about the centre of intensity of its reference."""
+    data, grid = images.intensities, images.grids[0]
     centre = np.array([ndimage.center_of_mass(data - data.min())[:3]])
     centre_mm = move(fsl_axes(grid), grid.to_mm(centre))[0]
     return _from_fsl(about(_turns("XYZ", -angles_rad, shifts_mm, path), centre_mm), images)
@@ -100,9 +106,54 @@ def _fsl(path: Path, images: _Images) -> Array:
     return _fsl_parameters(rows[:, :3], rows[:, 3:], images, path)
 
 
-def _fmriprep(path: Path, images: _Images) -> Array:
+def _confounds(path: Path) -> tuple[Array, Array]:
+    """The angles, then the shifts."""
     rows = read_table(path, PARAMETERS).numbers(*PARAMETERS)
-    return _fsl_parameters(rows[:, 3:], rows[:, :3], images, path)
+    return rows[:, 3:], rows[:, :3]
+
+
+def _fmriprep24(path: Path, images: _Images) -> Array:
+    """Up to version 24, fMRIPrep copied MCFLIRT's own parameters."""
+    return _fsl_parameters(*_confounds(path), images, path)
+
+
+def _fmriprep25(path: Path, images: _Images) -> Array:
+    """From version 25, and in PETPrep, an FSL matrix (R, t) is stored as the angles of Rᵀ and the shift t − Rᵀc + c.
+
+    Here c is the reference's centre of intensity in voxels times their size, with no axis reversed.
+    """
+    matrices = _turns("XYZ", *_confounds(path), path)
+    centre_mm = np.array(ndimage.center_of_mass(images.intensities)[:3]) * images.grids[0].voxel_mm
+    matrices[:, :3, 3] += matrices[:, :3, :3] @ centre_mm - centre_mm
+    matrices[:, :3, :3] = np.swapaxes(matrices[:, :3, :3], 1, 2).copy()
+    return _from_fsl(matrices, images)
+
+
+def _fmriprep(path: Path, images: _Images) -> Array:
+    """The table does not say which version wrote it. The dataset may, and so may the six digits that MCFLIRT prints."""
+    program, major = generated_by(path)
+    if program == "petprep" or find_table(path, ("max_tot",)):
+        return _petprep(path, images)
+    if program == "fmriprep" and major is not None:
+        return (_fmriprep24 if major < 25 else _fmriprep25)(path, images)
+    old, new, values = _fmriprep24(path, images), _fmriprep25(path, images), np.ravel(_confounds(path))
+    six_digits = np.allclose(values, [float(f"{value:.6g}") for value in values], 1e-12, 0)
+    if six_digits and not np.allclose(values, values.round(7), 1e-12, 0):  # and not a fixed number of decimals
+        return old
+    if (apart_mm := displacement_mm(old, new, brain_points_mm(images.grids[0].centre_mm)).max()) > SAME_POSE_MM:
+        raise InputError(
+            f"{path} does not say which fMRIPrep wrote it, and version 25 changed its meaning by up to "
+            f"{apart_mm:.1f} mm: give the matrices in *_from-orig_to-*_xfm.txt, or --poses-format fmriprep24 or "
+            "fmriprep25"
+        )
+    return new
+
+
+def _petprep(path: Path, images: _Images) -> Array:
+    """petprep_hmc, known by its column max_tot, takes an FSL matrix apart as it is, turning about the grid's corner."""
+    if not find_table(path, ("max_tot",)):
+        return _fmriprep25(path, images)
+    return _from_fsl(_turns("XYZ", -_confounds(path)[0], _confounds(path)[1], path), images)
 
 
 def _afni(path: Path, images: _Images) -> Array:
@@ -113,7 +164,7 @@ def _afni(path: Path, images: _Images) -> Array:
     else:
         roll, pitch, yaw, up, left, back = rows[:, 1:7].T if rows.shape[1] == 9 else rows.T
         undo = _turns("YXZ", np.radians([yaw, pitch, roll]).T, np.column_stack([left, back, up]), path)
-        matrices = np.linalg.inv(about(undo, LPS_SIGNS * images.grids[0].centre_mm))
+        matrices = np.linalg.inv(about(undo, move(reference, images.grids[0].centre_mm[None])[0]))
     return np.linalg.inv(moving) @ matrices @ reference
 
 
@@ -125,7 +176,9 @@ FORMATS: dict[str, Callable[[Path, _Images], Array]] = {
     "niftyreg": lambda path, images: _squares(path),
     "lta": lambda path, images: read_lta(path),
     "fmriprep": _fmriprep,
-    "petprep": _fmriprep,
+    "fmriprep24": _fmriprep24,
+    "fmriprep25": _fmriprep25,
+    "petprep": _petprep,
 }
 
 
@@ -144,7 +197,7 @@ def _format_of(path: Path) -> str:
         return "afni"
     if name.startswith("rp_"):
         return "spm"
-    if find_table(path, PARAMETERS) and "confounds" in name:
+    if find_table(path, PARAMETERS) and ("confounds" in name or find_table(path, ("max_tot",))):
         return "fmriprep"
     raise InputError(
         f"{path} lacks the columns onset, duration and {PARAMETERS[0]} … {PARAMETERS[-1]} of a pose table; "

@@ -1,14 +1,14 @@
 """From whichever file or folder a user has to the scan, norm and attenuation map in it."""
 
-import os
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
+from petlens.core import isotopes
 from petlens.core.errors import InputError
 from petlens.core.scan import Scan
+from petlens.core.scanner import ORIENTATIONS
 from petlens.io import mmr_header
 from petlens.io.exports import find_export, open_header, payload_of
+from petlens.io.ge_rdf9 import is_hdf5, read_rdf9
 from petlens.io.mmr import read_mmr
 from petlens.io.mmr_norm import Norm, read_norm_payload
 from petlens.io.petsird import is_petsird, read_petsird
@@ -16,80 +16,83 @@ from petlens.io.text import PathLike, existing_file
 
 MOST_FILES = 100_000
 MUMAP_SUFFIXES = (".nii", ".nii.gz", ".mgz", ".hv")
+COMPANIONS = {"norm": "norm files", "mumap": "attenuation maps", "hardware": "hardware maps"}
 
 
-def _file_of(source: Path, kind: str) -> Path:
-    """The file itself, or a folder's one file of a kind."""
-    path = ScanFolder.search(source).only(kind) if source.is_dir() else source
-    if path is None:
-        raise InputError(f"{source} holds 0 {kind} files where one is needed: name the file itself")
-    return path
+def _file_of(source: Path, kind: str, found: dict[str, list[Path]]) -> Path:
+    """The file itself, or the one file of a kind among those `found` in a folder."""
+    if len(files := found.get(kind, [source])) != 1:
+        raise InputError(f"{source} holds {len(files)} {kind} files where one is needed: name the file itself")
+    return files[0]
 
 
-def read_scan(source: PathLike, axes: str | None = None) -> Scan:
-    """Open a list-mode scan: any file of an mMR export, a PETSIRD file, or a folder that holds one scan.
+def read_scan(
+    source: PathLike, axes: str | None = None, *, orientation: str | None = None, isotope: str | None = None
+) -> Scan:
+    """Open a list-mode scan: any file of an mMR export, a PETSIRD file, a GE list, or a folder that holds one scan.
 
-    `axes` names the patient's directions along a PETSIRD file's x, y and z, such as "LPS".
+    Args:
+        source: the file or folder. A folder's norm, attenuation map and hardware map go with the scan.
+        axes: the patient's directions along a PETSIRD file's x, y and z, such as "LPS".
+        orientation: HFS, HFP, FFS or FFP, in place of the file's.
+        isotope: such as "C-11", in place of the file's.
     """
-    path = _file_of(Path(source), "list-mode")
+    if orientation is not None and ((orientation := orientation.upper()) not in ORIENTATIONS or axes is not None):
+        raise InputError(f"--orientation must be one of {', '.join(ORIENTATIONS)}, and does not go with --axes")
+    path, nuclide = Path(source), None if isotope is None else isotopes.chosen(isotope)
+    found = search_folder(path) if path.is_dir() else {}
+    path = _file_of(path, "list-mode", found)
     if is_petsird(existing_file(path)):
-        return read_petsird(path, axes)
-    if axes is not None:
-        raise InputError("--axes is for PETSIRD files; an mMR file records the patient's orientation itself")
-    header, payload = open_header(path)
-    mmr_header.check_list_mode(header)
-    return read_mmr(header, payload or payload_of(header))
+        scan: Scan = read_petsird(path, axes, orientation, nuclide)
+    elif is_hdf5(path):
+        scan = read_rdf9(path, nuclide)
+    elif axes is not None:
+        raise InputError("--axes is for PETSIRD files; for an mMR file, give --orientation")
+    else:
+        header = open_header(path)
+        mmr_header.check_list_mode(header)
+        payload = payload_of(header, path)
+        scan = read_mmr(header.saying("patient orientation", orientation) if orientation else header, payload, nuclide)
+    scan.beside = {kind: found[kind] for kind in COMPANIONS if found.get(kind)}
+    return scan
 
 
-def norm_and_mumap(scan: object, norm: Any, mumap: Any) -> tuple[Any, Any]:
-    """Those given; and if the scan was given as a folder, its own in place of any that is None."""
-    if not (isinstance(scan, str | os.PathLike) and Path(scan).is_dir()):
-        return norm, mumap
-    folder = ScanFolder.search(Path(scan))
-    return folder.only("norm") if norm is None else norm, folder.only("attenuation") if mumap is None else mumap
+def companion(scan: Scan, kind: str) -> Path | None:
+    """The file of one of the `COMPANIONS` in the folder that the scan was given as."""
+    if len(files := scan.beside.get(kind, [])) > 1:
+        raise InputError(f"the scan's folder holds {len(files)} {COMPANIONS[kind]}: choose one with --{kind}")
+    return files[0] if files else None
 
 
 def read_norm(source: PathLike) -> Norm:
-    path = _file_of(Path(source), "norm")
-    header, payload = open_header(path)
+    path = Path(source)
+    path = _file_of(path, "norm", search_folder(path) if path.is_dir() else {})
+    header = open_header(path)
     if (kind := mmr_header.kind_of(header)) != "norm":
         raise InputError(f"{path} is {'an' if kind == 'image' else 'a'} {kind} file, not a norm file")
     mmr_header.check_model(header)
-    payload = payload or payload_of(header)
+    payload = payload_of(header, path)
     return read_norm_payload(payload, list(dict.fromkeys([payload.path, header.path])))
 
 
-@dataclass(frozen=True)
-class ScanFolder:
+def search_folder(path: Path) -> dict[str, list[Path]]:
     """The files under a folder, by kind. A DICOM attenuation map is listed by its first file."""
+    from petlens.io.dicom_images import description_of, group_series
+    from petlens.io.images import is_mumap
 
-    path: Path
-    found: dict[str, list[Path]]
-
-    @classmethod
-    def search(cls, path: Path) -> "ScanFolder":
-        from petlens.io.dicom_images import description_of, group_series
-        from petlens.io.images import is_mumap
-
-        found: dict[str, list[Path]] = {"list-mode": [], "norm": [], "attenuation": []}
-        for count, file in enumerate(path.rglob("*")):
-            if count > MOST_FILES:
-                raise InputError(f"{path} holds over {MOST_FILES:,} files: give the scan's own folder")
-            if not file.is_file() or any(part.startswith(".") for part in file.relative_to(path).parts):
-                continue
-            name = file.name.upper()
-            if name.lower().endswith(MUMAP_SUFFIXES):
-                if is_mumap(name) and "HARDWARE" not in name:
-                    found["attenuation"].append(file)
-            elif is_petsird(file):
-                found["list-mode"].append(file)
-            elif (header := find_export(file)[0]) is not None:
-                found.setdefault(mmr_header.kind_of(header), []).append(file)
-        found["attenuation"] += [files[0] for files in group_series(path) if is_mumap(description_of(files[0]))]
-        return cls(path, {kind: sorted(files) for kind, files in found.items()})
-
-    def only(self, kind: str) -> Path | None:
-        files = self.found[kind]
-        if len(files) > 1:
-            raise InputError(f"{self.path} holds {len(files)} {kind} files where one is needed: name the file itself")
-        return files[0] if files else None
+    found: dict[str, list[Path]] = {kind: [] for kind in ("list-mode", *COMPANIONS)}
+    for count, file in enumerate(path.rglob("*")):
+        if count > MOST_FILES:
+            raise InputError(f"{path} holds over {MOST_FILES:,} files: give the scan's own folder")
+        if not file.is_file() or any(part.startswith(".") for part in file.relative_to(path).parts):
+            continue
+        name = file.name.upper()
+        if name.lower().endswith(MUMAP_SUFFIXES):
+            if is_mumap(name) or "HARDWARE" in name:
+                found["hardware" if "HARDWARE" in name else "mumap"].append(file)
+        elif is_petsird(file) or (name.endswith(".BLF") and is_hdf5(file)):
+            found["list-mode"].append(file)
+        elif (header := find_export(file)[0]) is not None:
+            found.setdefault(mmr_header.kind_of(header), []).append(file)
+    found["mumap"] += [files[0] for files in group_series(path) if is_mumap(description_of(files[0]))]
+    return {kind: sorted(files) for kind, files in found.items()}

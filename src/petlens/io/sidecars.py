@@ -34,6 +34,17 @@ def read_sidecar(image: Path) -> dict[str, Any]:
     return read_json(files[1]) if len(files) > 1 else {}
 
 
+def generated_by(path: Path) -> tuple[str, int | None]:
+    """The program that made the derivative dataset which holds a file, in lower case, and its major version."""
+    for folder in path.absolute().parents[:4]:  # as in sub-01/ses-a/func
+        if (description := folder / "dataset_description.json").is_file():
+            programs = read_json(description).get("GeneratedBy")
+            first = programs[0] if isinstance(programs, list) and programs and isinstance(programs[0], dict) else {}
+            major = re.match(r"v?(\d{1,4})\.", str(first.get("Version")))
+            return str(first.get("Name", "")).lower(), int(major[1]) if major else None
+    return "", None
+
+
 def times_in(sidecar: dict[str, Any], key: str, count: int, path: Path, each: bool = False) -> Array:
     """`count` numbers under a key. With `each`, a single number stands for all."""
     try:

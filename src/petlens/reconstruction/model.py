@@ -2,20 +2,24 @@
 
     gain · (attenuation · line integral of activity + scatter) + randoms
 
-`gain` holds geometry, efficiency, dead time, the hardware's attenuation and decay. Attenuation, activity and scatter
-are read where the line lies in the head's frame at that moment. Activity is in counts per second per mm³ at time 0.
+`gain` holds geometry, efficiency, dead time and the hardware's attenuation. Attenuation, activity and scatter are read
+where the line lies in the head's frame at that moment. Activity is in counts per second per mm³ at time 0.
+
+A model is of one window, and its seconds are seconds of exposure: counting time, discounted for decay. Only sums over
+the window are modelled. The activity and the randoms are their means over it, and the exposure is dealt to its moments
+in proportion to their prompts. So the activity may change within the window, even from nothing, and bias no mean.
 """
 
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy import ndimage
 
 from petlens.core.compute import Array, kernel
 from petlens.core.efficiency import Efficiency
 from petlens.core.poses import Poses, to_matrices
 from petlens.core.scan import Events, Scan
+from petlens.core.scanner import Scanner
 from petlens.core.volume import Volume
 from petlens.physics.attenuation import Attenuation
 from petlens.physics.binning import ColumnPairs, ring_pairs_recorded
@@ -62,6 +66,11 @@ def _lines(first: Array, second: Array, counts: Array, matrices: Array, position
     return starts, ends, slant
 
 
+def dither_mm(scanner: Scanner) -> float:
+    """The side of the cube within which each line is shifted: the spacing of the lines, half that of the crystals."""
+    return min(scanner.cylinder.column_pitch_mm, scanner.cylinder.ring_pitch_mm) / 2
+
+
 @kernel
 def _dither(first: Array, second: Array, ticks: Array, side_mm: float, starts: Array, ends: Array) -> None:
     """Shift each line within a cube, by a hash of its event, so that batches and threads change nothing."""
@@ -89,6 +98,7 @@ class Model:
     mumap: Volume | None = None
     attenuation: Attenuation | None = None
     scatter: Scatter | None = None
+    window_s: tuple[float, float] = (0.0, np.inf)
 
     @property
     def max_slope(self) -> float:
@@ -101,43 +111,43 @@ class Model:
 
     def typical_parameters(self, blocks: Array) -> Array:
         """Poses that each stand for an equal share of the blocks' exposure."""
-        return self.poses.at(self.scan.quantile_times_s(blocks, self.exposures_s(blocks)))
-
-    def decay(self, times_s: Array) -> Array:
-        return np.exp2(-times_s / (self.scan.acquisition.half_life_s or np.inf))
-
-    def exposures_s(self, blocks: Array) -> Array:
-        """Each block's counting time, discounted for decay."""
-        return self.scan.live_s[blocks] * self.decay(self.scan.times_s(blocks))
+        return self.poses.at(self.scan.quantile_times_s(blocks))
 
     @cached_property
-    def _randoms(self) -> tuple[Efficiency, Array]:
-        """The pattern over pairs, and all randoms per second in each second of the scan."""
-        second = self.scan.start_ms // 1000
-        counts, live_s = (np.bincount(second, values) for values in (self.scan.delayeds, self.scan.live_s))
-        width = float(np.clip(2000 / (counts.mean() + 1), 0.1, 10))
-        rate = ndimage.gaussian_filter1d(counts, width) / (ndimage.gaussian_filter1d(live_s, width) + 1e-9)
-        return Efficiency.of_crystals(self.singles), rate
+    def _window(self) -> tuple[float, int, int]:
+        """The whole window's exposure, prompts and delayeds."""
+        scan, blocks = self.scan, self.scan.blocks(*self.window_s)
+        exposure_s = scan.live_s(*self.window_s, scan.acquisition.half_life_s)
+        return exposure_s, scan.prompts_in(blocks), scan.prompts_in(blocks) - scan.trues_in(blocks)
+
+    def exposure_s(self, blocks: Array) -> float:
+        """The share of the window's exposure that some of its blocks stand for."""
+        exposure_s, prompts, _ = self._window
+        return exposure_s * self.scan.prompts_in(blocks) / prompts
+
+    @cached_property
+    def _randoms(self) -> Efficiency:
+        """Each pair's randoms per second of exposure."""
+        exposure_s, _, delayeds = self._window
+        return Efficiency.of_crystals(self.singles * np.float32(np.sqrt(delayeds / exposure_s)))
 
     def terms(self, events: Events, dithered: bool = False) -> Terms:
         """Lines lie on a lattice, which beats with the voxels' unless each is `dithered` within its cell."""
-        scanner, (pattern, rate) = self.scan.scanner, self._randoms
+        scanner = self.scan.scanner
         matrices = np.linalg.inv(to_matrices(self.poses.at(events.times_s)))
         pairs = events.first, events.second
         starts_mm, ends_mm, slant = _lines(*pairs, events.counts, matrices.astype("f4"), scanner.positions_mm)
         if dithered:
-            spacing_mm = min(scanner.cylinder.column_pitch_mm, scanner.cylinder.ring_pitch_mm) / 2
             ticks = np.repeat((events.times_s * 1000).astype(np.uint32), events.counts)
-            _dither(*pairs, ticks, np.float32(spacing_mm), starts_mm, ends_mm)
+            _dither(*pairs, ticks, np.float32(dither_mm(scanner)), starts_mm, ends_mm)
         gain = pair_efficiency(scanner, self.efficiency, *pairs)
-        gain *= np.repeat((scanner.pair_share * self.decay(events.times_s)).astype("f4"), events.counts)
+        gain *= np.float32(scanner.pair_share)
         if not self.efficiency.measured:
             gain *= slant
         if self.hardware is not None:
             unmoved = np.tile(np.eye(4, dtype="f4"), (len(matrices), 1, 1))
             gain *= self.hardware.at(*_lines(*pairs, events.counts, unmoved, scanner.positions_mm)[:2])
-        randoms = pair_efficiency(scanner, pattern, *pairs)
-        randoms *= np.repeat(rate[np.minimum(events.times_s.astype(int), len(rate) - 1)].astype("f4"), events.counts)
+        randoms = pair_efficiency(scanner, self._randoms, *pairs)
         return Terms(starts_mm, ends_mm, gain, randoms, events.tof_mm)
 
     def background(self, terms: Terms) -> Array:
@@ -171,8 +181,7 @@ class Model:
         across, along = random.integers(len(columns.first), size=count), rings[random.integers(len(rings), size=count)]
         first, second = detector[columns.first[across], along[:, 0]], detector[columns.second[across], along[:, 1]]
         kept = (first >= 0) & (second >= 0)
-        live_s = scan.live_s[blocks]
-        times_s = scan.quantile_times_s(blocks, live_s)
+        times_s = scan.quantile_times_s(blocks)
         counts = np.diff(np.linspace(0, kept.sum(), len(times_s) + 1).astype(np.int32))
         events = Events(first[kept].astype(np.uint32), second[kept].astype(np.uint32), times_s, counts)
-        return self.terms(events), len(columns.first) * len(rings) / count * live_s.sum(dtype=float)
+        return self.terms(events), len(columns.first) * len(rings) / count * self.exposure_s(blocks)

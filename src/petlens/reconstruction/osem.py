@@ -1,12 +1,13 @@
 """List-mode ordered-subsets expectation maximisation. Events are read afresh for every pass, so memory stays flat."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import reduce
 from operator import iadd
 
 import numpy as np
 
 from petlens.core.compute import Array, each, progress, shares
+from petlens.core.scan import Scan
 from petlens.core.volume import Volume
 from petlens.imaging.resampling import smooth
 from petlens.physics.joseph import Projector
@@ -51,43 +52,54 @@ class Likelihood:
         return self.blur(projector.cropped(reduce(iadd, each(work, shares(len(blocks))))))
 
 
-def _subsets(prompts: Array, blocks: Array, most: int, voxel_mm: float) -> list[Array]:
+@dataclass(frozen=True)
+class Schedule:
+    """The steps that `osem` takes: `passes` over the events, each in `subsets` updates."""
+
+    subsets: int
+    passes: int
+
+    @classmethod
+    def of(cls, scan: Scan, blocks: Array, voxel_mm: float, updates: int, most_subsets: int = SUBSETS) -> "Schedule":
+        """About `updates` steps, in whole passes. Few events make few subsets, and so more passes."""
+        affordable = scan.prompts_in(blocks) * max(voxel_mm, 2) // SUBSET_PROMPTS_MM
+        subsets = max(min(int(affordable), most_subsets, int(np.count_nonzero(scan.prompts[blocks]))), 1)
+        return cls(subsets, max(round(updates / subsets), 1))
+
+    @property
+    def updates(self) -> int:
+        return self.subsets * self.passes
+
+    @property
+    def averaged(self) -> int:
+        """The last updates, whose mean is the result: the very last alone would carry the noise of its one subset."""
+        return min(self.subsets, MOST_AVERAGED)
+
+
+def _subsets(blocks: Array, count: int) -> list[Array]:
     """Short runs of blocks, dealt out in turn, so that every subset sees every pose."""
-    count = int(
-        np.clip(prompts[blocks].sum(dtype=np.int64) * max(voxel_mm, 2) // SUBSET_PROMPTS_MM, 1, min(most, len(blocks)))
-    )
     turn = np.arange(len(blocks)) // int(np.clip(len(blocks) // (count * 100), 1, 8)) % count
     return [blocks[turn == subset] for subset in range(count)]
 
 
 def osem(
-    likelihood: Likelihood,
-    blocks: Array,
-    updates: int,
-    start: Array | None = None,
-    most_subsets: int = SUBSETS,
-    label: str | None = None,
+    likelihood: Likelihood, blocks: Array, schedule: Schedule, start: Array | None = None, label: str | None = None
 ) -> Array:
-    """About `updates` steps, in whole passes over the events, whatever their number.
-
-    The result is the mean of the last pass's steps, or of the last `MOST_AVERAGED` in it: the last step alone would
-    carry the noise of its one subset.
-    """
-    exposures = likelihood.model.exposures_s
-    seen, total_s = likelihood.sensitivity > 0, exposures(blocks).sum()
+    """x ← x · Aᵀ(1 / λ) / (share · Aᵀ1), over each subset's events, where `share` is its part of all the prompts."""
+    scan = likelihood.model.scan
+    seen, prompts = likelihood.sensitivity > 0, scan.prompts_in(blocks)
     inverse = np.where(seen, 1 / np.maximum(likelihood.sensitivity, np.float32(1e-30)), np.float32(0))
-    level = likelihood.model.scan.prompts[blocks].sum(dtype=np.int64) / likelihood.sensitivity.sum(dtype=float) / 2
+    level = prompts / likelihood.sensitivity.sum(dtype=float) / 2
     image = (seen * (level if start is None else np.maximum(start, 0.01 * level))).astype(np.float32)
-    subsets = _subsets(likelihood.model.scan.prompts, blocks, most_subsets, likelihood.projector.grid.voxel_mm[0])
-    steps = max(round(updates / len(subsets)), 1) * len(subsets)
+    subsets = _subsets(blocks[scan.prompts[blocks] > 0], schedule.subsets)
     mean, averaged = np.zeros_like(image), np.float32(0)
-    for step in progress(range(steps), steps, label):
+    for step in progress(range(schedule.updates), schedule.updates, label):
         subset = subsets[step % len(subsets)]
-        share = np.float32(exposures(subset).sum() / total_s)
+        share = np.float32(scan.prompts_in(subset) / prompts)
         image *= np.maximum(likelihood.ratios(image, subset) * inverse / share, np.float32(0.05))
         image[image < 1e-9 * level] = 1e-9 * level  # far above the subnormal numbers, which are slow
         image *= seen
-        if step >= steps - min(len(subsets), MOST_AVERAGED):
+        if step >= schedule.updates - schedule.averaged:
             mean += share * image
             averaged += share
     return mean / averaged

@@ -13,35 +13,43 @@ from petlens.imaging.resampling import resample, smooth
 from petlens.physics.joseph import Projector
 from petlens.physics.scatter import Scatter, single_scatter
 from petlens.reconstruction.model import Model, Terms
-from petlens.reconstruction.osem import Likelihood, osem
+from petlens.reconstruction.osem import Likelihood, Schedule, osem
 from petlens.reconstruction.sensitivity import sensitivity
 
 PROMPTS = 3e6
 MARGIN_MM = 4.0
+START_FWHM_MM = 6.0  # takes the noise of a sample out of an image that others start from
 TAIL_PAIRS = 1_000_000
 TAIL_REACH_MM = 190.0
 
 
 def coarse_image(model: Model, blocks: Array, grid: Grid, updates: int, prompts: float = PROMPTS) -> Volume:
     blocks = model.scan.sample(blocks, prompts)
-    return Volume(osem(Likelihood(model, sensitivity(model, blocks, grid)), blocks, updates), grid.affine)
+    schedule = Schedule.of(model.scan, blocks, grid.voxel_mm[0], updates)
+    return Volume(osem(Likelihood(model, sensitivity(model, blocks, grid)), blocks, schedule), grid.affine)
 
 
-def find_head(model: Model, blocks: Array) -> Volume:
-    """A mask of where the activity is, over the whole field of view."""
+def survey(model: Model, blocks: Array) -> Volume:
+    """A quick image of the whole field of view."""
     scanner = model.scan.scanner
     reach_mm = min(scanner.fov_radius_mm, 260.0)
     shifts_mm = model.typical_parameters(blocks)[:, 2]
     low_mm, high_mm = np.array(scanner.cylinder.axial_range_mm) - np.median(shifts_mm)
     grid = Grid.covering(np.array([-reach_mm, -reach_mm, low_mm]), np.array([reach_mm, reach_mm, high_mm]), 8.0)
-    image = coarse_image(model, blocks, grid, 12, 1e6).data
+    image = coarse_image(model, blocks, grid, 12, 1e6)
+    if not image.data[..., 2:-2].max(initial=0) > 0:
+        raise InputError("no activity is seen in the field of view")
+    return image
+
+
+def find_head(surveyed: Volume) -> Volume:
+    """A mask of where the activity is."""
+    image = surveyed.data.copy()
     image[..., :2] = image[..., -2:] = 0  # too noisy to judge by
     image = ndimage.gaussian_filter(image, 1)
-    if not image.max() > 0:
-        raise InputError("no activity is seen in the field of view")
     parts, _ = ndimage.label(image > 0.2 * activity_quantile(image, 0.6))
     activity = np.bincount(parts.ravel(), image.ravel() * (parts.ravel() > 0))
-    return Volume((activity > 0.02 * activity.max())[parts], grid.affine)
+    return surveyed.holding((activity > 0.02 * activity.max())[parts])
 
 
 def image_grid(model: Model, head: Volume, voxel_mm: float) -> Grid:
@@ -99,14 +107,14 @@ class ScatterFit:
 def with_scatter(model: Model, blocks: Array, head: Volume) -> tuple[Model, Volume, float]:
     """The model with its scatter, a smooth image to start from, and the number of scattered prompts."""
     grid, sampled = image_grid(model, head, 5.0), model.scan.sample(blocks, PROMPTS)
-    seen = sensitivity(model, sampled, grid)
-    image = osem(Likelihood(model, seen), sampled, 20)
+    seen, schedule = sensitivity(model, sampled, grid), Schedule.of(model.scan, sampled, grid.voxel_mm[0], 20)
+    image = osem(Likelihood(model, seen), sampled, schedule)
     if model.mumap is None:
-        return model, smooth(Volume(image, grid.affine), 6), 0.0
+        return model, smooth(Volume(image, grid.affine), START_FWHM_MM), 0.0
     fit = ScatterFit(model, blocks, head, grid)
     in_matter = ndimage.binary_dilation(resample(model.mumap, grid).data > 0.01)
     for _ in range(2):
         if (image * in_matter).any():
             model = replace(model, scatter=fit.scatter(Volume(image * in_matter, grid.affine)))
-        image = osem(Likelihood(model, seen), sampled, 20, smooth(Volume(image, grid.affine), 6).data)
-    return model, smooth(Volume(image, grid.affine), 6), fit.counts
+        image = osem(Likelihood(model, seen), sampled, schedule, smooth(Volume(image, grid.affine), START_FWHM_MM).data)
+    return model, smooth(Volume(image, grid.affine), START_FWHM_MM), fit.counts

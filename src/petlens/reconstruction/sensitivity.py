@@ -53,7 +53,7 @@ def exposure(model: Model, blocks: Array, grid: Grid) -> tuple[LineGrid, Array]:
         cells[2] + spare[1],
     )
     lines = LineGrid(shape, fixed.slope_step, step_mm, grid.centre_mm)
-    table = regrid(fixed, table, lines, matrices, shares * model.exposures_s(blocks).sum() * scanner.pair_share)
+    table = regrid(fixed, table, lines, matrices, shares * model.exposure_s(blocks) * scanner.pair_share)
     table *= obliquity(lines.slopes).astype(np.float32)[:, None, None]
     return lines, table
 

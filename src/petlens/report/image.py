@@ -9,9 +9,7 @@ import pandas as pd
 from petlens.core.regions import Regions
 from petlens.core.volume import Volume
 from petlens.imaging.resampling import smooth
-from petlens.reconstruction.frames import COARSE_MM
-from petlens.reconstruction.osem import SUBSETS
-from petlens.report.content import Section, count_text, plural
+from petlens.report.content import Section, count_text
 from petlens.report.drawing import OFF_MIDLINE_MM, activity_layer, drawing, slices
 
 CORRECTIONS = {
@@ -32,6 +30,8 @@ def _corrected_for(sidecar: Mapping[str, Any]) -> str:
 def _verdict(sidecar: Mapping[str, Any]) -> str:
     prompts = count_text(sum(sidecar["Prompts"]))
     verdict = f"The image holds {prompts} prompts and is corrected for {_corrected_for(sidecar)}."
+    if "ReferenceRegions" in sidecar:
+        verdict += f" Ratios are to the mean of {', '.join(sidecar['ReferenceRegions'])}."
     if "ATTN" not in sidecar["CorrectedImage"]:
         return f"{verdict} It is not attenuation-corrected, so it is not quantitative."
     if "DoseCalibrationFactor" not in sidecar:
@@ -39,16 +39,29 @@ def _verdict(sidecar: Mapping[str, Any]) -> str:
     return verdict
 
 
+def _span(counts: list[int]) -> str:
+    low, high = min(filter(None, counts)), max(counts)
+    return f"{low}" if low == high else f"{low} to {high}"
+
+
 def _methods(sidecar: Mapping[str, Any], settings: Mapping[str, Any]) -> str:
+    used = dict(zip(sidecar["ReconMethodParameterLabels"], sidecar["ReconMethodParameterValues"]))
+    coarse, updates, passes, subsets = (
+        _span(sidecar[key]) for key in ("CoarseUpdates", "Updates", "Iterations", "Subsets")
+    )
     text = (
-        f"Images were reconstructed on {settings['voxel_mm']:g} mm voxels by {sidecar['ReconMethodName']} (Hudson and "
-        f"Larkin 1994; {plural(settings['iterations'], 'iteration')} of up to {SUBSETS} subsets, from an image "
-        f"converged on {COARSE_MM:g} mm voxels) with the projector of Joseph 1982, corrected for "
-        f"{_corrected_for(sidecar)}."
+        f"Images were reconstructed by {sidecar['ReconMethodName']} (Hudson and Larkin 1994) with the projector of "
+        f"Joseph 1982, corrected for {_corrected_for(sidecar)}. From a start smoothed by "
+        f"{used['start_smoothing_fwhm']:g} mm, {coarse} updates on {used['coarse_voxel']:g} mm voxels were followed by "
+        f"{updates} updates on {settings['voxel_mm']:g} mm voxels (iterations: {passes}; subsets: {subsets}), and "
+        "those of the last iteration were averaged. Lines were dithered between the crystals, which blurs by "
+        f"{used['line_dither_fwhm']:g} mm, and the slices at the scanner's ends were smoothed by "
+        f"{used['axial_end_smoothing_fwhm']:g} mm."
     )
     if "PMOT" in sidecar["CorrectedImage"]:
         text += (
             " Each event was moved by its own pose, and the sensitivity averaged over the poses (Rahmim et al. 2004)."
+            f" The reference position was {sidecar['ReferencePosition']}."
         )
     if "SCAT" in sidecar["CorrectedImage"]:
         text += " Scatter was a single-scatter simulation (Watson 2000), scaled to the lines that miss the head."
@@ -56,6 +69,8 @@ def _methods(sidecar: Mapping[str, Any], settings: Mapping[str, Any]) -> str:
         text += f" Resolution was modelled as a Gaussian of {settings['psf_mm']:g} mm."
     if settings["smooth_mm"]:
         text += f" Images were smoothed by {settings['smooth_mm']:g} mm."
+    if "ReferenceRegions" in sidecar:
+        text += f" The reference region was {', '.join(sidecar['ReferenceRegions'])}."
     return text
 
 

@@ -19,6 +19,7 @@ POINTS_MM = brain_points_mm(np.zeros(3))
 MAX_STEPS, MAX_STEP_MM = 30, 25.0
 MIN_TRUES = 300
 MAX_SPREAD_MM = 10.0
+HELD = 1e4  # the weight that holds an unfixed parameter at zero, over that of the data on it
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,7 +96,8 @@ class Anchor:
         gram = _whiten(self.basis, self.efficiency, np.float32(delayeds) * setting.randoms, self.gain, floor, self.root)
         gram += self.timing.gram if self.timing else 0
         scale = 1 / np.sqrt(np.outer(np.diag(gram), np.diag(gram)) + 1e-60)
-        self.inverse = np.linalg.inv(gram * scale + 1e-9 * np.eye(7)) * scale
+        held = np.isin(np.arange(7), np.add(template.unfixed, 1))
+        self.inverse = np.linalg.inv(gram * scale + np.diag(np.where(held, HELD, 1e-9))) * scale
         self.trues, self.sums = np.zeros_like(self.root), np.zeros(7)
 
     def solve(self, trues: Array, found: Array | None) -> Array:

@@ -86,7 +86,7 @@ def short_frames(scan: Scan, frame_s: float) -> Frames:
 
     def fill(frame: int) -> None:
         blocks = scan.blocks(edges_s[frame], edges_s[frame + 1])
-        counts[frame], live_s[frame] = binning.histogram(scan, blocks), scan.live_s[blocks].sum()
+        counts[frame], live_s[frame] = binning.histogram(scan, blocks), scan.live_s(*edges_s[frame : frame + 2])
 
     for _ in stream(fill, range(len(counts)), "Short frames"):
         pass

@@ -11,6 +11,7 @@ from scipy import ndimage
 from petlens.core.compute import Array, each, stream
 from petlens.core.volume import Volume
 from petlens.imaging.changes import rigid_motions
+from petlens.imaging.symmetry import unfixed_parameters
 from petlens.physics.lines import ALL, LineGrid
 
 SUBSETS = 7
@@ -81,6 +82,9 @@ class Template:
         self.motion_images = self._derivatives(exposure)
         for channel, table in enumerate(stream(self.project, self.motion_images), 1):
             self.tables[channel] = table
+        # Pose parameters that the object's shape cannot fix, though the template's noise would seem to.
+        image = Volume(self.image, self.lines.cube.affine)
+        self.unfixed = unfixed_parameters(image, self._well_seen & self._inside, float(counts.sum()))
 
     def _update(self, counts: Array, exposure: Array, views: slice) -> None:
         model = self.project(self._estimate, views) + self._floor * self._factor[views]
@@ -101,6 +105,7 @@ class Template:
         """The image's derivatives, faded out where its edges are those of the grid or the scanner, not the head."""
         few = slice(None, None, SUBSETS)
         seen = self.lines.backproject(exposure[few], few).data
+        self._well_seen = seen > 0.15 * seen.max()
         core = self.support & ndimage.binary_erosion(self._inside, iterations=3)
         trust = ndimage.gaussian_filter(core * np.clip(6 * seen / seen.max() - 0.5, 0, 1), 1)
         taps = np.array([1, -9, 45, 0, -45, 9, -1]) / (60 * self.lines.step_mm)

@@ -25,6 +25,7 @@ TEMPLATE_PROMPTS = 1.2e8  # passes that only build the template read no more tha
 PERIOD_FRAMES, MAX_PERIODS = 15, 120
 MAX_MISFIT = 0.3
 UNTRACKED_MM = 2.0
+UNFIXED_ERRORS = np.array([100.0] * 3 + [np.pi / np.sqrt(3)] * 3)  # anywhere in view; any angle
 UNRESOLVED = 0.025  # of a frame's own variance: tremor this far under the noise cannot be told from rest
 
 
@@ -32,12 +33,14 @@ UNRESOLVED = 0.025  # of a frame's own variance: tremor this far under the noise
 class Track:
     """Each frame's own measurement, before smoothing, as a pose about `centre_mm` from an arbitrary reference.
 
-    `systematic` is (frames, 6): variances that averaging over time does not reduce.
+    `systematic` is (frames, 6): variances that averaging over time does not reduce. The parameters numbered in
+    `unfixed` are those that the object's shape cannot fix: they are zero, with errors as wide as their range.
     """
 
     measured: Poses
     systematic: Array
     centre_mm: Array
+    unfixed: list[int]
 
     def in_scanner(self, poses: Poses) -> Poses:
         return poses.composed(translation(self.centre_mm), translation(-self.centre_mm))
@@ -51,6 +54,7 @@ class Track:
         assert poses.covariance is not None and poses.tracked is not None
         parameters, covariance = smooth(poses.parameters, poses.covariance, poses.tracked)
         unknown = np.maximum(parameters.var(0), (UNTRACKED_MM / LEVERS_MM) ** 2)
+        unknown[self.unfixed] = UNFIXED_ERRORS[self.unfixed] ** 2
         covariance += np.where(poses.tracked[:, None], self.systematic, unknown)[:, None] * np.eye(6)
         covariance += UNRESOLVED * poses.covariance * poses.tracked[:, None, None]
         return self.in_scanner(replace(poses, parameters=parameters, covariance=covariance))
@@ -196,4 +200,6 @@ def track(scan: Scan, frames: Frames) -> Track:
     measured = replace(poses, covariance=widened, tracked=tracked)
     away_mm = np.linalg.norm(poses.parameters * LEVERS_MM, axis=1)
     systematic = (0.15 * false) ** 2 + (np.hypot(misfit, 0.003 * away_mm)[:, None] / LEVERS_MM) ** 2
-    return Track(measured, systematic, tracker.centre_mm)
+    unfixed = tracker.template.unfixed
+    measured.parameters[:, unfixed], systematic[:, unfixed] = 0, UNFIXED_ERRORS[unfixed] ** 2
+    return Track(measured, systematic, tracker.centre_mm, unfixed)

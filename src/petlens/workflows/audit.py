@@ -1,8 +1,7 @@
 """An image against the raw data that it claims to come from."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
-from pathlib import Path
+from dataclasses import asdict, replace
 
 import numpy as np
 
@@ -12,12 +11,13 @@ from petlens.core.errors import InputError, check_range
 from petlens.core.regions import Regions
 from petlens.core.volume import Grid, Volume
 from petlens.imaging.balls import ball
-from petlens.io.scans import norm_and_mumap
 from petlens.io.sidecars import read_sidecar
+from petlens.judging.labels import examine_labels, examine_size
+from petlens.judging.verdict import Judge
 from petlens.reconstruction.frames import converge
 from petlens.reconstruction.preview import image_grid
 from petlens.workflows.audit_result import AuditResult
-from petlens.workflows.corrections import Corrections
+from petlens.workflows.corrections import corrections_for
 from petlens.workflows.info import info
 from petlens.workflows.inputs import (
     ImageLike,
@@ -29,8 +29,8 @@ from petlens.workflows.inputs import (
     ScanLike,
     command,
 )
-from petlens.workflows.labels import placed_labels
 from petlens.workflows.motion import motion
+from petlens.workflows.sidecar import in_reference_of, windows_in
 from petlens.workflows.windows import windows_of
 
 NEAREST_REGION_MM = 8.0
@@ -40,10 +40,6 @@ OWN_PROMPTS = 3e7  # the scan's own image only places the one that is tested
 def _ball_at(point_mm: Array, volume_ml: float) -> Volume:
     shares = ball(volume_ml, 1.0)
     return Volume(shares, Grid.centred(shares.shape, 1.0, point_mm).affine)
-
-
-def _is_motion_corrected(files: list[Path]) -> bool:
-    return bool(files) and "PMOT" in str(read_sidecar(files[0]).get("CorrectedImage"))
 
 
 def _region_at(regions: Regions, point_mm: Array) -> str | None:
@@ -71,6 +67,7 @@ def audit(
     reference_s: tuple[float, float] | None = None,
     align_mumap: bool = True,
     align_labels: bool = True,
+    trust: Sequence[str] = (),
 ) -> AuditResult:
     """Test an attenuation-corrected image, from any software, against the list-mode data.
 
@@ -89,44 +86,51 @@ def audit(
         spot_ml: the volume of the ball that is searched for, and that a position stands for.
         contrast: a spot is supported only if the data would reveal an error this large, or as large as the spot's own
             contrast.
-        start_s: the start of the window that the image shows.
+        start_s: the start of the window that the image shows. For an image from petlens, its sidecar's is the default.
         stop_s: its end.
-        reference_s: (start, stop) of the window whose mean position is the reference.
+        reference_s: (start, stop) of the window whose mean position is the reference. An image from petlens
+            records its own.
         align_mumap: register the attenuation map to the head.
         align_labels: register the labels to the image.
+        trust: inputs to use even if the events contradict them, as in `recon`.
     """
     check_range("--spot-ml", spot_ml, 0.1, 30)
     check_range("--contrast", contrast, -1, 100)
     if any(len(point) != 3 or not np.abs(point).max() < 1000 for point in spots_mm):
         raise InputError("--spot must be x, y and z in mm")
-    norm, mumap = norm_and_mumap(scan, norm, mumap)
-    if mumap is None:
-        raise InputError("audit needs the head's attenuation map: give --mumap")
-    inputs = Inputs()
+    inputs, judge = Inputs(), Judge.trusting(trust)
     scan = inputs.scan(scan)
-    (window,) = windows_of(scan, start_s, stop_s)
-    undone = inputs.motion_to_undo(poses, reference_s)
+    supplied = inputs.supplied(scan, inputs.motion_to_undo(poses, reference_s), norm, hardware, mumap, align_mumap)
+    if supplied.mumap is None:
+        raise InputError("audit needs the head's attenuation map: give --mumap")
     candidate = inputs.activity("image", image)
-    regions = inputs.optional_regions(labels, names)
+    sidecar = read_sidecar(inputs.sources["image"][0]) if inputs.sources["image"] else {}
+    if start_s is None and stop_s is None and (shown_s := windows_in(sidecar)) is not None:
+        start_s, stop_s = shown_s[0, 0], shown_s[-1, 1]
+    (window,) = windows_of(scan, start_s, stop_s)
+    if (regions := inputs.optional_regions(labels, names)) is not None:
+        judge.accept(examine_size(regions, align_labels))
     spots = [_ball_at(np.array(point_mm, float), spot_ml) for point_mm in spots_mm]
     if spot_mask is not None:
         mask = inputs.activity("spot", spot_mask)
         spots.append(mask.holding(mask.data / mask.data.max()))
-    hardware, mumap = inputs.attenuation("hardware", hardware), inputs.attenuation("mumap", mumap)
-    if undone is None and _is_motion_corrected(inputs.sources["image"]):
-        undone = motion(scan, reference_s=reference_s).poses
+    if poses is None and "PMOT" in str(sidecar.get("CorrectedImage")):
+        supplied = replace(supplied, poses=motion(scan, reference_s=reference_s).poses, tracked=True)
         inputs.notes.append("The image is corrected for motion and no poses were given, so the head was tracked.")
-    corrections = Corrections(scan, undone, inputs.norm(norm), hardware, mumap, align_mumap)
+    if supplied.poses is not None and reference_s is None:
+        supplied = replace(supplied, poses=in_reference_of(sidecar, scan, supplied.poses))
+    corrections = corrections_for(scan, supplied, tuple(window), judge)
 
     blocks = scan.blocks(*window)
     coarse = converge(corrections.during(*window), scan.sample(blocks, OWN_PROMPTS), corrections.head)
     test = Audit(coarse, blocks, image_grid(coarse.model, corrections.head, VOXEL_MM), candidate, spot_ml)
     findings = test.findings().assign(region=None)
-    facts = {"Scan": info(scan).line(), **corrections.facts}
-    facts["Spread of z beyond counting noise"] = f"a factor of {test.inflation:.2f}, which is divided out"
     if regions is not None:
-        regions, facts["Labels"] = placed_labels(test.own, regions, align_labels)
+        verdict, regions = examine_labels(test.own, regions, align_labels)
+        judge.accept(verdict)
         findings["region"] = [_region_at(regions, point_mm) for point_mm in findings[["x", "y", "z"]].to_numpy()]
+    facts = {"Scan": info(scan).line(), "Efficiencies": corrections.efficiencies, **judge.facts}
+    facts["Spread of z beyond counting noise"] = f"a factor of {test.inflation:.2f}, which is divided out"
     verdicts = [
         dict(zip("xyz", spot.centroid_mm().round(2).tolist())) | asdict(test.judge(spot, contrast)) for spot in spots
     ]
@@ -137,6 +141,7 @@ def audit(
         "stop_s": window[1].item(),
         "reference_s": reference_s,
         "align_mumap": align_mumap,
+        "trust": judge.trusted,
     }
     return AuditResult(
         findings=findings,
@@ -145,7 +150,7 @@ def audit(
         shift_mm=test.placed.shift_mm,
         threshold=test.threshold,
         image=test.placed.image,
-        remarks=corrections.notes + inputs.notes,
+        remarks=corrections.notes + judge.notes + inputs.notes,
         facts=facts,
         settings=settings,
         sources=inputs.sources,

@@ -1,123 +1,156 @@
-"""Puts together the model of a scan from whatever the user has, and says what was missing."""
+"""Puts together the model of a scan from whatever the user has, with each input tested against the events."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from petlens.core.compute import Array
 from petlens.core.efficiency import Efficiency
 from petlens.core.errors import InputError
-from petlens.core.poses import Poses
+from petlens.core.poses import Poses, spread_mm, to_matrices
 from petlens.core.scan import Scan
 from petlens.core.volume import Volume
-from petlens.imaging.alignment import align_mumap, check_covered, covered
 from petlens.io.mmr_norm import Norm
 from petlens.io.petlink import SINGLES_BUCKETS
+from petlens.judging.mumap import examine_mumap
+from petlens.judging.orientation import Ends, examine_orientation
+from petlens.judging.poses import examine_poses
+from petlens.judging.skin import EMISSION_PROMPTS, Emission
+from petlens.judging.verdict import Judge, Verdict
 from petlens.physics.attenuation import Attenuation
 from petlens.physics.singles import estimate_singles
 from petlens.reconstruction.model import Model
-from petlens.reconstruction.preview import coarse_image, find_head, image_grid
+from petlens.reconstruction.preview import find_head, survey
+from petlens.tracking.sinograms import short_frames
+from petlens.tracking.tracker import track
 
 SINGLES_PROMPTS = 3e8
-ALIGNING_PROMPTS = (5e5, 6e6)  # the fewest that can, and the most that are used
 MIN_PROMPTS = 1000
+STILL_MM = 1.5  # less motion than this does not blur the head's outline
 NOT_MADE = {
     "ATTN SCAT": (
         "There is no attenuation map: the image is not corrected for attenuation or scatter, and is not quantitative."
     ),
     "RAN": "The scan holds no delayed events, so randoms are not corrected.",
-    "DECY": "The scan does not give the half-life, so decay is not corrected.",
+    "DECY": "The scan does not name its isotope, so decay is not corrected: give --isotope.",
     "DTIM": "Dead time is not corrected: that needs a norm file, and singles rates in the scan.",
     "PMOT": "No poses were given, so motion is not corrected.",
 }
 
 
+@dataclass(frozen=True, eq=False)
+class Supplied:
+    """Inputs besides the scan. `tracked` poses and a `guessed` map come from its events, so need no test."""
+
+    poses: Poses | None = None
+    norm: Norm | None = None
+    hardware: Volume | None = None
+    mumap: Volume | None = None
+    align_mumap: bool = True
+    tracked: bool = False
+    guessed: bool = False
+
+
+@dataclass(frozen=True, eq=False)
 class Corrections:
-    """`applied` lists DICOM's codes for the corrections made."""
+    """`head` is a mask of where the activity is, and `efficiencies` says where those came from."""
 
-    def __init__(
-        self,
-        scan: Scan,
-        poses: Poses | None,
-        norm: Norm | None,
-        hardware: Volume | None,
-        mumap: Volume | None,
-        align: bool,
-    ) -> None:
-        self.scan, self.norm = scan, norm
-        self.notes = list(scan.notes)
-        self.facts: dict[str, str] = {}
-        self.mumap_shift_mm: float | None = None
-        blocks = scan.blocks()
-        if scan.prompts.sum(dtype=np.int64) < MIN_PROMPTS:
-            raise InputError(f"the scan holds under {MIN_PROMPTS:,} prompts, too few for an image")
-        singles = estimate_singles(scan, blocks, SINGLES_PROMPTS)
-        if norm is not None:
-            efficiency, self.facts["Efficiencies"] = norm.efficiency(scan.scanner), "the norm file"
-        elif (own := scan.efficiency()) is not None:
-            efficiency, self.facts["Efficiencies"] = own, "the scan's own tables"
-        else:
-            efficiency = Efficiency.of_crystals(singles.efficiency)
-            self.facts["Efficiencies"] = "geometry, and crystals estimated from the delayeds"
-        self.model = Model(scan, self._poses(poses), efficiency, singles.rates)
-        if hardware is not None:
-            self.model = replace(self.model, hardware=Attenuation.of(hardware, scan.scanner.max_slope, 3.5, 126))
-        self.head = find_head(self.model, blocks)
-        if mumap is not None:
-            self.model = self.model.with_mumap(self._placed(mumap, blocks, align))
-        made = {
-            "ATTN SCAT": mumap is not None,
-            "RAN": scan.delayeds.any(),
+    model: Model
+    head: Volume
+    supplied: Supplied
+    efficiencies: str
+    mumap_shift_mm: float | None = None
+
+    @property
+    def _made(self) -> dict[str, bool]:
+        scan, supplied = self.model.scan, self.supplied
+        return {
+            "ATTN SCAT": supplied.mumap is not None,
+            "RAN": bool(scan.delayeds.any()),
             "DECY": scan.acquisition.half_life_s is not None,
-            "DTIM": norm is not None and len(scan.singles) > 0,
-            "PMOT": poses is not None,
+            "DTIM": supplied.norm is not None and len(scan.singles) > 0,
+            "PMOT": supplied.poses is not None,
         }
-        self.applied = ["NORM", *(code for codes, done in made.items() if done for code in codes.split())]
-        if hardware is None and mumap is not None:
-            self.notes.append("There is no hardware map, so attenuation by the bed and coils is not corrected.")
-        self.notes += [NOT_MADE[codes] for codes, done in made.items() if not done]
 
-    def _poses(self, poses: Poses | None) -> Poses:
-        duration_s = self.scan.duration_s
-        if poses is None:
-            return Poses.still(duration_s)
-        first_s, last_s = poses.onset_s[0], poses.onset_s[-1] + poses.duration_s[-1]
-        if first_s > duration_s or last_s < 0:
-            raise InputError(
-                f"the poses run from {first_s:.0f} to {last_s:.0f} s and the scan from 0 to {duration_s:.0f} s, "
-                "so nothing overlaps"
-            )
-        if max(first_s, 0) + max(duration_s - last_s, 0) > max(0.02 * duration_s, 2):
-            self.notes.append(
-                f"The poses cover only {max(first_s, 0):.0f} to {min(last_s, duration_s):.0f} s; outside that, "
-                "the nearest is held."
-            )
-        return poses
+    @property
+    def applied(self) -> list[str]:
+        """DICOM's codes for the corrections made."""
+        return ["NORM", *(code for codes, done in self._made.items() if done for code in codes.split())]
 
-    def _placed(self, mumap: Volume, blocks: Array, align: bool) -> Volume:
-        prompts = self.scan.prompts.sum(dtype=np.int64)
-        enough = prompts >= ALIGNING_PROMPTS[0]
-        grid = image_grid(self.model, self.head, 3.0 if enough and align else 6.0)
-        uncorrected = coarse_image(self.model, blocks, grid, 30 if enough else 10, ALIGNING_PROMPTS[1])
-        if not (align and enough):
-            check_covered(covered(uncorrected, mumap, np.eye(4)))
-            why = ": the scan has too few counts to align it" if align else ""
-            self.facts["Attenuation map"] = f"used where it was{why}"
-            return mumap
-        found = align_mumap(uncorrected, mumap, [np.eye(4), self.scan.acquisition.from_dicom(mr=False)])
-        self.mumap_shift_mm = found.shift_mm
-        self.facts["Attenuation map"] = f"aligned to the head, which moved it by up to {found.shift_mm:.1f} mm"
-        return mumap.moved(found.matrix)
+    @property
+    def notes(self) -> list[str]:
+        notes = list(self.model.scan.notes)
+        if self.supplied.hardware is None and self.supplied.mumap is not None:
+            notes.append("There is no hardware map, so attenuation by the bed and coils is not corrected.")
+        return notes + [NOT_MADE[codes] for codes, done in self._made.items() if not done]
 
     def during(self, start_s: float, stop_s: float) -> Model:
-        """The model with a window's dead time."""
-        if self.norm is None or len(self.scan.singles) == 0:
-            return self.model
-        times_s, bucket, rate = self.scan.singles.T
+        """The model of a window, with its own exposure, randoms and dead time."""
+        model, scan, norm = replace(self.model, window_s=(start_s, stop_s)), self.model.scan, self.supplied.norm
+        if norm is None or len(scan.singles) == 0:
+            return model
+        times_s, bucket, rate = scan.singles.T
         apart_s = np.maximum(np.maximum(start_s - times_s, times_s - stop_s), 0)
         near = apart_s <= apart_s.min() + 2  # buckets are polled every 2 s
-        counts = np.bincount(bucket[near].astype(int), minlength=SINGLES_BUCKETS)
-        sums = np.bincount(bucket[near].astype(int), rate[near], SINGLES_BUCKETS)
-        rates = np.where(counts > 0, sums / np.maximum(counts, 1), rate[near].mean())
-        live = self.norm.live_fraction(self.scan.scanner, rates)
-        return replace(self.model, efficiency=self.model.efficiency.scaled(live))
+        # Most events come when the rate is high, so each poll counts by its rate.
+        weights, sums = (np.bincount(bucket[near].astype(int), rate[near] ** n, SINGLES_BUCKETS) for n in (1, 2))
+        rates = np.where(weights > 0, sums / np.maximum(weights, 1e-9), sums.sum() / max(weights.sum(), 1e-9))
+        return replace(model, efficiency=model.efficiency.scaled(norm.live_fraction(scan.scanner, rates)))
+
+
+def _telling_window_s(scan: Scan, poses: Poses | None, window_s: tuple[float, float]) -> tuple[float, float]:
+    """The time whose events place the head: all that the poses span; or else the window, widened if it is sparse."""
+    if poses is not None:
+        return min(poses.onset_s[0], window_s[0]), max(poses.onset_s[-1] + poses.duration_s[-1], window_s[1])
+    blocks, running = scan.blocks(*window_s), np.cumsum(scan.prompts, dtype=np.int64)
+    lacking = max(EMISSION_PROMPTS / 4 - scan.prompts_in(blocks), 0)
+    ends = np.searchsorted(running, running[blocks[[0, -1]]] + [-lacking, lacking]).clip(0, len(running) - 1)
+    return min(scan.start_ms[ends[0]] / 1000, window_s[0]), max(scan.times_s(ends)[1] + 1e-3, window_s[1])
+
+
+def _placed_mumap(model: Model, head: Volume, ends: Ends, supplied: Supplied) -> tuple[Verdict, Volume, float | None]:
+    """A head that moved has no one outline, so without poses a map that fails is tested again on the tracked head."""
+    assert supplied.mumap is not None
+    scan, blocks = model.scan, model.scan.blocks(*model.window_s)
+    given = supplied.mumap, scan.acquisition.from_dicom(mr=False), ends.shows_skin, supplied.align_mumap
+    found = examine_mumap(Emission.of(model, blocks, head), *given)
+    if found[0].objection is None or supplied.poses is not None:
+        return found
+    try:
+        poses = track(scan, short_frames(scan, max(1.0, scan.duration_s / 200))).smoothed()
+    except InputError:
+        return found
+    moments = poses.at(scan.quantile_times_s(blocks))
+    if spread_mm(np.cov(moments.T)) < STILL_MM:
+        return found
+    steadied = replace(model, poses=poses.composed(np.eye(4), np.linalg.inv(to_matrices(moments.mean(0)))))
+    return examine_mumap(Emission.of(steadied, blocks, head), *given)
+
+
+def corrections_for(scan: Scan, supplied: Supplied, window_s: tuple[float, float], judge: Judge) -> Corrections:
+    """The corrections for images within a window, in the reference position of the poses."""
+    if scan.prompts_in(scan.blocks()) < MIN_PROMPTS:
+        raise InputError(f"the scan holds under {MIN_PROMPTS:,} prompts, too few for an image")
+    if supplied.poses is not None and not supplied.tracked:
+        judge.accept(examine_poses(scan, supplied.poses, scan.blocks(*window_s)))
+    singles = estimate_singles(scan, scan.blocks(), SINGLES_PROMPTS)
+    if supplied.norm is not None:
+        efficiency, source = supplied.norm.efficiency(scan.scanner), "the norm file"
+    elif (own := scan.efficiency()) is not None:
+        efficiency, source = own, "the scan's own tables"
+    else:
+        efficiency = Efficiency.of_crystals(singles.efficiency)
+        source = "geometry, and crystals estimated from the delayeds"
+    poses = Poses.still(scan.duration_s) if supplied.poses is None else supplied.poses
+    model = Model(scan, poses, efficiency, singles.rates, window_s=_telling_window_s(scan, supplied.poses, window_s))
+    if supplied.hardware is not None:
+        model = replace(model, hardware=Attenuation.of(supplied.hardware, scan.scanner.max_slope, 3.5, 126))
+    surveyed = survey(model, scan.blocks(*model.window_s))
+    head, ends = find_head(surveyed), Ends.of(surveyed)
+    judge.accept(examine_orientation(ends, scan.acquisition.orientation))
+    if supplied.mumap is None:
+        return Corrections(model, head, supplied, source)
+    if supplied.guessed:
+        return Corrections(model.with_mumap(supplied.mumap), head, supplied, source)
+    verdict, mumap, shift_mm = _placed_mumap(model, head, ends, supplied)
+    judge.accept(verdict)
+    return Corrections(model.with_mumap(mumap), head, supplied, source, shift_mm)

@@ -1,7 +1,10 @@
 """One scan of a cohort: `run`, published under the names that PETPrep gives its own outputs."""
 
+import hashlib
 import json
+import os
 import shutil
+import tempfile
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
@@ -17,9 +20,13 @@ from petlens.detectability.analysis import is_active
 from petlens.io.archive import digest
 from petlens.io.bids import BidsScan
 from petlens.io.mr import read_mr
-from petlens.io.output import FORMAT_VERSION, Writer, write_atomically, write_json
+from petlens.io.output import FORMAT_VERSION, check_folder, write_atomically, write_json
+from petlens.io.ownership import check_own, checksums_by_age, is_inside, remove, sha256
 from petlens.io.scans import read_scan
+from petlens.io.sidecars import generated_by, read_json
+from petlens.judging.verdict import Contradiction
 from petlens.workflows.given import mr_start_s
+from petlens.workflows.planned import check_output
 from petlens.workflows.run import RunResult, run
 
 IGNORED = (
@@ -35,6 +42,8 @@ IGNORED = (
     "*_detectability.*",
 )
 RECORD = "record.json"
+CHECKSUMS = ".petlens"  # apart from logs/, which users delete
+END_BYTES = 4 << 20
 POSE_COLUMNS = {
     "Description": (
         "The head's pose in RAS about the isocentre: x(t) = Rz(rot_z) Ry(rot_y) Rx(rot_x) x + trans. These are not "
@@ -46,33 +55,59 @@ POSE_COLUMNS = {
 
 
 def describe_dataset(out: Path) -> None:
-    description = {
+    """Whatever the user has added to the description or to .bidsignore stays."""
+    check_folder(out)
+    path, ignoring = out / "dataset_description.json", out / ".bidsignore"
+    description: dict[str, Any] = {
         "Name": "petlens",
         "BIDSVersion": "1.10.0",
         "DatasetType": "derivative",
-        "GeneratedBy": [{"Name": "petlens", "Version": version("petlens")}],
+        "GeneratedBy": [{}],
     }
-    if (path := out / "dataset_description.json").exists() and b'"petlens"' not in path.read_bytes():
-        raise InputError(f"{out} already holds another dataset: choose a folder of its own for the derivatives")
+    if path.exists():
+        if generated_by(path)[0] != "petlens":
+            raise InputError(f"{out} already holds another dataset: choose a folder of its own for the derivatives")
+        description = read_json(path)
+    description["GeneratedBy"][0] |= {"Name": "petlens", "Version": version("petlens")}
     write_atomically(path, partial(write_json, content=description))
-    write_atomically(out / ".bidsignore", partial(Path.write_text, data="\n".join(IGNORED) + "\n"))
+    lines = ignoring.read_bytes().splitlines() if ignoring.exists() else []
+    lines += [line for line in map(str.encode, IGNORED) if line not in lines]
+    write_atomically(ignoring, partial(Path.write_bytes, data=b"\n".join([*lines, b""])))
 
 
 def read_record(out: Path, name: str) -> dict[str, Any]:
     """What was last done for a scan; empty if nothing was."""
-    with suppress(OSError, ValueError):
+    with suppress(OSError, ValueError, TypeError):
         return dict(json.loads((out / "logs" / name / RECORD).read_bytes()))
     return {}
 
 
+def _written(out: Path, name: str) -> list[tuple[str, str]]:
+    """Each file that was published for a scan, with its checksum. Format 1 lists them in the record, without."""
+    with suppress(OSError, ValueError, TypeError, KeyError):
+        if (record := read_record(out, name)).get("format_version") == 1:
+            return list(checksums_by_age(out, record["files"], out / "logs" / name / RECORD).items())
+        pairs = json.loads((out / CHECKSUMS / f"{name}.json").read_bytes())
+        return [(file, checksum) for file, checksum in pairs if is_inside(file)]
+    return []
+
+
+def _stamp(path: Path) -> list[object]:
+    """A file by its size, its time and both its ends, where headers are. A rerun need not read a cohort's terabytes."""
+    status = path.stat()
+    with path.open("rb") as file:
+        ends = hashlib.sha256(file.read(END_BYTES))
+        file.seek(max(status.st_size - END_BYTES, file.tell()))
+        ends.update(file.read())
+    return [path.name, status.st_size, status.st_mtime_ns, ends.hexdigest()]
+
+
 def _key(scan: BidsScan, options: Mapping[str, Any]) -> str:
-    """Files are judged by size and time here, so that a rerun need not read a cohort's terabytes."""
     homes = {path.parent for path in [*scan.files.values(), *scan.mr]}
     files = sorted(path for home in homes for path in home.iterdir() if path.is_file())
     files += [Path(options["names"])] if "names" in options else []
-    stamps = [(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in files]
     settings = {key: str(value) for key, value in sorted(options.items())}
-    return digest([version("petlens"), stamps, len(scan.mr), sorted(scan.files), settings])
+    return digest([version("petlens"), list(map(_stamp, files)), len(scan.mr), sorted(scan.files), settings])
 
 
 def is_current(scan: BidsScan, out: Path, options: Mapping[str, Any]) -> bool:
@@ -85,14 +120,19 @@ def is_current(scan: BidsScan, out: Path, options: Mapping[str, Any]) -> bool:
 
 
 def _simultaneous(scan: Scan, paths: list[Path]) -> list[Path]:
-    """The MR series that the clocks place in the scan. The rest of the session's say nothing of its motion."""
+    """The MR series that can give poses, and that the clocks place in the scan. The scan's notes say why others cannot.
+
+    Messages name files, and those of a BIDS dataset are named by entities alone.
+    """
     kept = []
     for path in paths:
-        with suppress(InputError):
+        try:
             series = read_mr([path])
-            start_s = mr_start_s(scan, series)
-            if len(series.volumes) > 1 and -series.onset_s[-1] < start_s < scan.duration_s:
-                kept.append(path)
+            if len(series.volumes) < 2 or not -series.onset_s[-1] < mr_start_s(scan, series) < scan.duration_s:
+                raise InputError("by the clocks, it was not acquired during the scan")
+            kept.append(path)
+        except InputError as error:
+            scan.notes.append(f"{path.name} gave no poses: {str(error).replace(str(path.parent) + os.sep, '')}.")
     return kept
 
 
@@ -108,16 +148,15 @@ def _summary(result: RunResult) -> dict[str, Any]:
     }
 
 
-def _publications(scan: BidsScan, saved: Path) -> dict[Path, Writer]:
-    stem = f"{scan.folder}/{scan.name}"
+def _published_names(scan: BidsScan) -> dict[str, str]:
+    """Each of the files of `run` that is published, with its name in the dataset."""
+    stem = f"{scan.folder.as_posix()}/{scan.name}"
     seg = f"_seg-{scan.segmentation}" if scan.segmentation else ""
-    names = {
-        **{
-            f"{plain}pet{ending}": f"{stem}_desc-{desc}_pet{ending}"
-            for plain, desc in (("", "preproc"), ("nac_", "nac"))
-            for ending in (".nii.gz", ".json")
-        },
+    plain, desc = ("", "preproc") if "mumap" in scan.files else ("nac_", "nac")
+    return {
+        **{f"{plain}pet{ending}": f"{stem}_desc-{desc}_pet{ending}" for ending in (".nii.gz", ".json")},
         "pose.tsv": f"{stem}_desc-confounds_timeseries.tsv",
+        "pose.json": f"{stem}_desc-confounds_timeseries.json",
         "pose_itk.tfm": f"{stem}_from-orig_to-petref_mode-image_xfm.txt",
         "tacs.tsv": f"{stem}{seg}_desc-preproc_tacs.tsv",
         "ratios.tsv": f"{stem}{seg}_desc-preproc_ratios.tsv",
@@ -125,46 +164,63 @@ def _publications(scan: BidsScan, saved: Path) -> dict[Path, Writer]:
         "hidden_contrast.nii.gz": f"{stem}_desc-hidden_detectability.nii.gz",
         "report.html": f"{scan.name}.html",
     }
-    files: dict[Path, Writer] = {
-        Path(name): partial(shutil.copyfile, saved / own) for own, name in names.items() if (saved / own).exists()
-    }
-    return files | {Path(f"{stem}_desc-confounds_timeseries.json"): partial(write_json, content=POSE_COLUMNS)}
 
 
-def _record(out: Path, scan: BidsScan, files: dict[Path, Writer], content: dict[str, Any]) -> None:
-    """The record goes last, so a scan that is cut off is done again. Earlier outputs that are now stale are removed."""
-    earlier = {
-        name
-        for name in read_record(out, scan.name).get("files", [])
-        if (out / name).resolve().is_relative_to(out.resolve())
-    }
-    for name, writer in files.items():
-        write_atomically(out / name, writer)
-    names = [name.as_posix() for name in files] or sorted(earlier)
-    for stale in earlier - set(names):
-        (out / stale).unlink(missing_ok=True)
-    record = {"format_version": FORMAT_VERSION, "files": names, **content}
+def _check_publishable(scan: BidsScan, out: Path) -> list[tuple[str, str]]:
+    """Refuse to replace a file that is not petlens's own. Returns those that are."""
+    earlier = _written(out, scan.name)
+    check_own(out, [*_published_names(scan).values(), *(name for name, _ in earlier)], earlier)
+    return earlier
+
+
+def _write_record(out: Path, scan: BidsScan, written: list[tuple[str, str]], content: dict[str, Any]) -> None:
+    write_atomically(out / CHECKSUMS / f"{scan.name}.json", partial(write_json, content=written))
+    record = {"format_version": FORMAT_VERSION, "files": sorted(dict(written)), **content}
     write_atomically(out / "logs" / scan.name / RECORD, partial(write_json, content=record))
+
+
+def _publish(scan: BidsScan, out: Path, saved: Path, content: dict[str, Any]) -> None:
+    """Both versions of a file count as our own until all are in place. A scan that is cut off is done again."""
+    earlier = _check_publishable(scan, out)
+    with tempfile.TemporaryDirectory(prefix=".unfinished-", dir=saved) as hidden:
+        write_json(described := Path(hidden, "pose.json"), POSE_COLUMNS)
+        sources = {
+            name: described if own == described.name else saved / own for own, name in _published_names(scan).items()
+        }
+        written = [(name, sha256(source)) for name, source in sources.items() if source.exists()]
+        _write_record(out, scan, earlier + written, {"status": "failed"})
+        remove(out, dict(earlier).keys() - dict(written).keys())
+        for name, _ in written:
+            write_atomically(out / name, partial(shutil.copyfile, sources[name]))
+    _write_record(out, scan, written, content)
 
 
 def record_failure(scan: BidsScan, out: Path) -> None:
     """The cause is not stored: it names files, which may be named after the patient."""
-    _record(out, scan, {}, {"status": "failed"})
+    _write_record(out, scan, _written(out, scan.name), {"status": "failed"})
 
 
 def process(scan: BidsScan, out: Path, options: Mapping[str, Any]) -> None:
     if scan.fault is not None:
         raise InputError(scan.fault)
     key, saved = _key(scan, options), out / "logs" / scan.name
-    given: dict[str, Any] = {**scan.files, **options}
-    given["scan"] = read_scan(scan.files["scan"])
+    _check_publishable(scan, out)
+    given: dict[str, Any] = {
+        **scan.files,
+        **options,
+        "scan": read_scan(scan.files["scan"]),
+        "resume": saved / ".stages",
+    }
+    check_output(saved, "run", given)
     if "labels" not in given:
         given.pop("names", None)
     mr = _simultaneous(given["scan"], scan.mr) if given.pop("use_mr", True) else []
-    if len(mr) < len(scan.mr):
-        given["scan"].notes.append(
-            f"{len(scan.mr) - len(mr)} of the session's {len(scan.mr)} MR series are not used for poses."
-        )
-    result = run(**given, mr=mr, resume=saved / ".stages")
+    try:
+        result = run(**given, mr=mr)
+    except Contradiction as error:  # no one chose these series, and the tracker needs none
+        if not mr or error.input != "poses":
+            raise
+        given["scan"].notes.append(f"The session's MR series gave no poses: {error}.")
+        result = run(**given)
     result.save(saved)
-    _record(out, scan, _publications(scan, saved), {"status": "done", "key": key, "summary": _summary(result)})
+    _publish(scan, out, saved, {"status": "done", "key": key, "summary": _summary(result)})

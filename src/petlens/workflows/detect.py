@@ -45,7 +45,7 @@ def _activity(
         values, inputs.sources["uptake"] = dict(uptake), []
     else:
         (values, names), inputs.sources["uptake"] = read_uptake(uptake), [Path(uptake)]
-        regions = Regions(regions.labels, {**names, **regions.known_names})
+        regions = inputs.checked(Regions(regions.labels, {**names, **regions.known_names}))
     return regions, painted_activity(regions, values)
 
 

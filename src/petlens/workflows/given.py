@@ -6,10 +6,12 @@ import numpy as np
 
 from petlens.core.compute import each
 from petlens.core.errors import InputError, check_range
+from petlens.core.isotopes import DAY_S
 from petlens.core.poses import Poses, to_parameters
-from petlens.core.scan import DAY_S, Scan
+from petlens.core.scan import Scan
 from petlens.core.volume import Volume
 from petlens.io.mr import MrSeries
+from petlens.judging.verdict import Contradiction, Judge, Verdict
 from petlens.tracking.clock import Agreement
 
 
@@ -56,11 +58,8 @@ def _remedy(given: Given, lag_s: float) -> str:
     return f"if that is right, give --mr-start {given.start_s + lag_s:.1f}"
 
 
-def check_clock(given: Given, agreement: Agreement, duration_s: float, tolerance_mm: float | None) -> str:
-    """Stop if the poses and the PET data disagree, and else say what was checked.
-
-    `tolerance_mm` is None where the PET signal is too indirect to refute the poses themselves.
-    """
+def check_clock(given: Given, agreement: Agreement, duration_s: float, judge: Judge) -> str:
+    """Stop if the poses are not on the scan's clock, and else say what was checked."""
     poses, lag_s = given.poses, agreement.lag_s or 0.0
     inside = len(in_scan(poses, duration_s))
     if inside == 0:
@@ -78,20 +77,16 @@ def check_clock(given: Given, agreement: Agreement, duration_s: float, tolerance
             "local: give --mr-start"
         )
     if agreement.shifted:
-        raise InputError(
-            f"the clocks disagree: the PET signal matches the poses at an offset of {lag_s:+.1f} s; "
-            f"{_remedy(given, lag_s)}"
-        )
+        matched = f"the PET signal matches the poses at an offset of {lag_s:+.1f} s"
+        objection = f"the clocks disagree: {matched}; {_remedy(given, lag_s)}"
+        judge.accept(Verdict("poses", "their clock is out", np.inf, objection))
+        return f"The given poses' clock seems to be out by {lag_s:+.1f} s."
     if inside < 2:
-        raise InputError(
-            f"too few poses: {inside} of the {len(poses)} given falls within the scan, and at least 2 are needed"
+        raise Contradiction.of(
+            "poses",
+            f"too few poses: {inside} of the {len(poses)} given falls within the scan, and at least 2 are needed",
         )
     left_mm = agreement.unexplained_mm
-    if tolerance_mm is not None and left_mm is not None and left_mm > max(tolerance_mm, 0.6 * agreement.moved_mm):
-        raise InputError(
-            f"the given poses differ from the motion in the PET data by {left_mm:.1f} mm, and no clock offset "
-            "explains it: check that they are of this scan, in mm and radians, and not inverted"
-        )
     if left_mm is None:
         return "Too few of the given poses fall in the scan to check their clock against the PET signal."
     if not agreement.checkable:

@@ -1,6 +1,7 @@
 """What a scan holds."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import InitVar, asdict, dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ from petlens.io.scans import read_scan
 from petlens.io.text import PathLike
 
 
-@dataclass(frozen=True)
+@dataclass
 class Info:
     """Counted from the data. `live_s` is the duration less any pauses."""
 
@@ -24,12 +25,15 @@ class Info:
     isotope: str | None
     orientation: str | None
     notes: list[str]
+    files: InitVar[list[Path]]  # no field, so that a name which may be the patient's is never printed
+
+    def __post_init__(self, files: list[Path]) -> None:
+        self._sources = {"scan": files}
 
     def save(self, directory: PathLike) -> Path:
         """Write info.json."""
-        return save_stages(
-            directory, "info", [Stage("info", {}, {}, {"info.json": lambda path: write_json(path, asdict(self))})]
-        )
+        files = {"info.json": partial(write_json, content=asdict(self))}
+        return save_stages(directory, "info", [Stage("info", self._sources, {}, files)])
 
     def line(self) -> str:
         return f"{self.scanner}, {self.duration_s:g} s, {self.prompts:,} prompts and {self.delayeds:,} delayeds"
@@ -47,9 +51,10 @@ def info(scan: PathLike | Scan) -> Info:
         scan.duration_s,
         int(scan.prompts.sum(dtype=np.int64)),
         int(scan.delayeds.sum(dtype=np.int64)),
-        round(float(scan.live_s.sum(dtype=float)), 3),
+        round(scan.live_s(), 3),
         scan.scanner.tof_fwhm_ps is not None,
-        scan.acquisition.isotope,
+        None if scan.acquisition.isotope is None else scan.acquisition.isotope.name,
         scan.acquisition.orientation,
-        list(scan.notes),
+        scan.notes + ([f"{scan.unusable}."] if scan.unusable else []),
+        scan.files,
     )

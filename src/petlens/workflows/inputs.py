@@ -9,6 +9,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from petlens.core.errors import InputError
+from petlens.core.naming import check_indices, check_sides
 from petlens.core.poses import Poses
 from petlens.core.regions import Regions
 from petlens.core.scan import Acquisition, Scan
@@ -18,8 +19,9 @@ from petlens.io.mmr_norm import Norm
 from petlens.io.nifti import check_grid, volume_of
 from petlens.io.pose_file import PoseFile
 from petlens.io.region_tables import read_names
-from petlens.io.scans import read_norm, read_scan
+from petlens.io.scans import companion, read_norm, read_scan
 from petlens.io.text import PathLike
+from petlens.workflows.corrections import Supplied
 
 ScanLike = PathLike | Scan
 ImageLike = PathLike | Volume | Any  # or a nibabel image
@@ -53,6 +55,8 @@ class Inputs:
 
     def scan(self, source: ScanLike) -> Scan:
         scan = source if isinstance(source, Scan) else read_scan(source)
+        if scan.unusable:
+            raise InputError(scan.unusable)
         self.sources["scan"], self.acquisition = scan.files, scan.acquisition
         return scan
 
@@ -81,13 +85,15 @@ class Inputs:
     def regions(self, labels: LabelsLike, names: NamesLike | None = None) -> Regions:
         self.sources["labels"] = []
         regions = labels if isinstance(labels, Regions) else Regions(images.as_labels(self.image("labels", labels)))
-        if names is None:
-            return regions
-        self.sources["names"] = [] if isinstance(names, Mapping) else [Path(names)]
-        known = names if isinstance(names, Mapping) else read_names(names)
-        if not np.isin(regions.indices, [label for label in known if abs(label) < 2**31]).any():
-            raise InputError("the names are not for these labels: no index matches")
-        return Regions(regions.labels, known)
+        if names is not None:
+            self.sources["names"] = [] if isinstance(names, Mapping) else [Path(names)]
+            regions = Regions(regions.labels, names if isinstance(names, Mapping) else read_names(names))
+        return self.checked(regions)
+
+    def checked(self, regions: Regions) -> Regions:
+        check_indices(regions)
+        check_sides(regions)
+        return regions
 
     def optional_regions(self, labels: LabelsLike | None, names: NamesLike | None = None) -> Regions | None:
         if labels is None and names is not None:
@@ -105,15 +111,28 @@ class Inputs:
         self.sources["poses"] = file.files
         return poses
 
+    def supplied(
+        self,
+        scan: Scan,
+        poses: Poses | None,
+        norm: NormLike | None,
+        hardware: ImageLike | None,
+        mumap: ImageLike | None,
+        align_mumap: bool,
+    ) -> Supplied:
+        """What goes into the model. A scan that was given as a folder brings that folder's files for any left out."""
+        norm = companion(scan, "norm") if norm is None else norm
+        hardware = companion(scan, "hardware") if hardware is None else hardware
+        mumap = companion(scan, "mumap") if mumap is None else mumap
+        if norm is not None:
+            norm = norm if isinstance(norm, Norm) else read_norm(norm)
+            self.sources["norm"] = norm.files
+        return Supplied(
+            poses, norm, self.attenuation("hardware", hardware), self.attenuation("mumap", mumap), align_mumap
+        )
+
     def motion_to_undo(self, source: PosesLike | None, reference_s: tuple[float, float] | None) -> Poses | None:
         if source is None:
             return None
         poses = self.poses(source)
         return poses if reference_s is None else poses.relative_to(*reference_s)
-
-    def norm(self, source: NormLike | None) -> Norm | None:
-        if source is None:
-            return None
-        norm = source if isinstance(source, Norm) else read_norm(source)
-        self.sources["norm"] = norm.files
-        return norm

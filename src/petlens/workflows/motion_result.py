@@ -31,6 +31,7 @@ class MotionResult(Result):
         method: the one that was used.
         given: the given or MR poses that fall in the scan, if any.
         leave_one_out_mm: for a regression, its MMD at given poses that it was not trained on.
+        unfixed: the pose parameters that the object's shape cannot fix, such as the turns of a sphere. They are zero.
     """
 
     command = "motion"
@@ -41,6 +42,7 @@ class MotionResult(Result):
     given: Poses | None = None
     leave_one_out_mm: float | None = None
     reference: Volume | None = None
+    unfixed: list[str] = field(default_factory=list)
     remarks: list[str] = field(default_factory=list)
     facts: dict[str, str] = field(default_factory=dict)
     settings: dict[str, Any] = field(default_factory=dict)
@@ -73,6 +75,7 @@ class MotionResult(Result):
             "blur_mm": movements.blur_mm,
             "needs_correction": movements.needs_correction,
             "leave_one_out_mm": self.leave_one_out_mm,
+            "unfixed": self.unfixed,
         }
         return [Stage("motion", self.sources, self.settings, files, summary)]
 
@@ -82,6 +85,10 @@ class MotionResult(Result):
         section = motion_section(
             self.movements, self.given, self.method, self.settings["surrogate"], self.settings["frame_s"]
         )
+        if self.unfixed:
+            section.verdict += (
+                f" The object's shape cannot fix {', '.join(self.unfixed)}, so no such motion was measured."
+            )
         if self.leave_one_out_mm is not None:
             section.text.append(f"The leave-one-out error at the given poses is {self.leave_one_out_mm:.2f} mm.")
         section.notes, section.facts = self.remarks, self.facts

@@ -44,6 +44,6 @@ def own_limits(
     head = Head(regions, coarsen(activity, max(2.0, activity.grid.voxel_mm[0])), corrected.mumap)
     analysis = Analysis(head, scan.scanner, _plan(corrected.sidecar, asked))
     blocks = np.concatenate([scan.blocks(*window) for window in corrected.windows_s])
-    parameters = poses.at(scan.quantile_times_s(blocks, scan.prompts[blocks]))
+    parameters = poses.at(scan.quantile_times_s(blocks))
     kept = dose_kept(analysis, *clustered(parameters, 0.3, 16))
     return DetectResult([analysis], np.ones(len(regions), bool), kept, remarks, {"scanner": [scan.scanner.name]})

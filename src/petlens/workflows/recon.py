@@ -1,6 +1,9 @@
 """A motion-corrected image."""
 
+import inspect
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -8,12 +11,17 @@ import numpy as np
 from petlens.core import limits
 from petlens.core.compute import Array, progress
 from petlens.core.errors import InputError, check_range
+from petlens.core.isotopes import F18
 from petlens.core.regions import Regions
+from petlens.core.scan import Scan
 from petlens.core.volume import Volume
-from petlens.imaging.resampling import smooth
+from petlens.imaging.resampling import region_means, smooth
+from petlens.judging.labels import examine_labels, examine_size
+from petlens.judging.verdict import Judge
 from petlens.reconstruction.frames import Converged, converge, ignoring_motion, refine
+from petlens.reconstruction.osem import Schedule
 from petlens.reconstruction.preview import image_grid
-from petlens.workflows.corrections import Corrections
+from petlens.workflows.corrections import Corrections, Supplied, corrections_for
 from petlens.workflows.info import info
 from petlens.workflows.inputs import (
     ImageLike,
@@ -25,12 +33,12 @@ from petlens.workflows.inputs import (
     ScanLike,
     command,
 )
-from petlens.workflows.labels import placed_labels
-from petlens.workflows.recon_result import UNCALIBRATED, ReconResult
-from petlens.workflows.sidecar import pet_sidecar
-from petlens.workflows.windows import windows_of
+from petlens.workflows.recon_result import ReconResult
+from petlens.workflows.sidecar import FrameRecord, mean_pose, pet_sidecar
+from petlens.workflows.windows import mean_position, windows_of
 
 COMPARED_PROMPTS = 6e7
+MM3_PER_ML = 1000
 RANGES = {
     "voxel_mm": ("--voxel", 0.5, 8),
     "iterations": ("--iterations", 1, 50),
@@ -38,69 +46,117 @@ RANGES = {
     "smooth_mm": ("--smooth", 0, 50),
     "calibration": ("--calibration", 1e-12, 1e12),
 }
+SETTINGS = (
+    *RANGES,
+    *("start_s", "stop_s", "frames", "reference_region", "align_mumap", "align_labels", "trust", "dicom", "compare"),
+)
 
 
-def check_options(mumap: Volume | None, regions: Regions | None, options: Mapping[str, Any]) -> None:
-    for key, (option, low, high) in RANGES.items():
-        if options.get(key) is not None:
-            check_range(option, options[key], low, high)
-    if options.get("calibration") is not None and mumap is None:
-        raise InputError("--calibration needs --mumap: without attenuation correction, values are not Bq/mL")
-    if wanted := options.get("reference_region"):
-        if regions is None:
-            raise InputError("--reference-region needs --labels")
-        regions.choose(wanted)
+def _scale(corrections: Corrections, settings: Mapping[str, Any]) -> tuple[float | None, float]:
+    """The calibration, if there is one, and the factor from counts per second per mm³ to the image's unit.
+
+    Counts are scaled to those that F-18 would give, whatever the isotope, so that one calibration serves for all.
+    """
+    scan, calibration = corrections.model.scan, settings["calibration"]
+    branching = scan.acquisition.isotope and scan.acquisition.isotope.branching
+    assert F18.branching is not None
+    if calibration is None and branching and corrections.model.mumap is not None and (efficiency := scan.calibration()):
+        calibration = 1 / (efficiency * F18.branching)
+    if calibration is not None and not branching:
+        raise InputError("the scan does not name its isotope, which Bq/mL depend on: give --isotope")
+    return calibration, MM3_PER_ML * (calibration or 1) * F18.branching / (branching or F18.branching)
 
 
-def _reconstruct(corrections: Corrections, windows: Array, settings: dict[str, Any]) -> ReconResult:
-    scan = corrections.scan
+def _images(corrections: Corrections, windows: Array, settings: dict[str, Any]) -> ReconResult:
+    scan, (calibration, scale) = corrections.model.scan, _scale(corrections, settings)
     grid = image_grid(corrections.model, corrections.head, settings["voxel_mm"])
     if np.prod(grid.shape, dtype=float) * max(len(windows), 10) > limits.OUTPUT_VOXELS:
         raise InputError(
             f"{len(windows)} frames of {grid.shape} voxels are more than the limit: use larger voxels or fewer frames"
         )
 
-    def finished(coarse: Converged, blocks: Array) -> Array:
-        image = refine(coarse, blocks, grid, settings["iterations"], settings["psf_mm"])
-        return smooth(image, settings["smooth_mm"]).data * np.float32(1000 * (settings["calibration"] or 1))
+    def finished(coarse: Converged, blocks: Array) -> tuple[Array, Schedule]:
+        image, schedule = refine(coarse, blocks, grid, settings["iterations"], settings["psf_mm"])
+        return smooth(image, settings["smooth_mm"]).data * np.float32(scale), schedule
 
-    data = np.zeros((*grid.shape, len(windows)), np.float32)
-    prompts, delayeds, live_s, scattered = np.zeros((4, len(windows)))
+    data, frames = np.zeros((*grid.shape, len(windows)), np.float32), []
     for frame, window in enumerate(progress(windows, len(windows), "Frames" if len(windows) > 1 else None)):
         blocks = scan.blocks(*window)
-        if scan.prompts[blocks].any():
+        prompts = scan.prompts_in(blocks)
+        record = FrameRecord(prompts, prompts - scan.trues_in(blocks), scan.live_s(*window))
+        if prompts:
             coarse = converge(corrections.during(*window), blocks, corrections.head)
-            data[..., frame] = finished(coarse, blocks)
-            prompts[frame], delayeds[frame] = scan.prompts[blocks].sum(), scan.delayeds[blocks].sum()
-            live_s[frame], scattered[frame] = scan.live_s[blocks].sum(dtype=float), coarse.scattered
+            data[..., frame], schedule = finished(coarse, blocks)
+            record = replace(record, scattered=coarse.scattered, coarse=coarse.schedule, final=schedule)
+        frames.append(record)
     before = None
     if settings["compare"]:
         blocks = scan.sample(np.concatenate([scan.blocks(*window) for window in windows]), COMPARED_PROMPTS)
         if len(windows) > 1:
             coarse = converge(corrections.during(windows[0, 0], windows[-1, 1]), blocks, corrections.head)
-        before = Volume(finished(ignoring_motion(coarse, blocks), blocks), grid.affine)
-    unit = UNCALIBRATED if settings["calibration"] is None else "Bq/mL"
-    sidecar = pet_sidecar(scan, windows, unit, corrections.applied, settings) | {
-        "Prompts": prompts.astype(int).tolist(),
-        "Delayeds": delayeds.astype(int).tolist(),
-        "LiveTime": live_s.round(3).tolist(),
-        "ScatterFraction": np.clip(100 * scattered / np.maximum(prompts - delayeds, 1), 0, 100).round(2).tolist(),
-        "AttenuationMapShift": corrections.mumap_shift_mm,
-    }
-    remarks = list(corrections.notes)
-    if empty := np.count_nonzero(prompts == 0):
-        remarks.append(f"{empty} frames hold no events and are left at zero.")
+        before = Volume(finished(ignoring_motion(coarse, blocks), blocks)[0], grid.affine)
+    sidecar = pet_sidecar(scan, windows, frames, corrections.applied, calibration, settings)
+    sidecar["AttenuationMapShift"] = corrections.mumap_shift_mm
     image = Volume(data if settings["frames"] else data[..., 0], grid.affine)
-    return ReconResult(
-        image,
-        windows,
-        sidecar,
-        corrections.model.mumap,
-        before=before,
-        remarks=remarks,
-        facts={"Scan": info(scan).line(), **corrections.facts},
-        settings=settings,
-    )
+    return ReconResult(image, windows, sidecar, corrections.model.mumap, before=before, settings=settings)
+
+
+def reconstruct(
+    scan: Scan, windows: Array, supplied: Supplied, regions: Regions | None, settings: dict[str, Any], reference: str
+) -> ReconResult:
+    """`recon`, from loaded inputs and checked settings. `reference` says what the poses' reference position is."""
+    judge = Judge.trusting(settings["trust"])
+    corrections = corrections_for(scan, supplied, (windows[0, 0], windows[-1, 1]), judge)
+    result = _images(corrections, windows, settings)
+    result.sidecar["ReferencePosition"] = reference
+    if supplied.poses is not None:
+        result.sidecar["MeanPose"] = mean_pose(scan, supplied.poses, windows).tolist()
+    if regions is not None:
+        verdict, result.regions = examine_labels(result.mean_image, regions, settings["align_labels"])
+        judge.accept(verdict)
+        if settings["reference_region"]:
+            chosen = regions.choose(settings["reference_region"])
+            result.sidecar["ReferenceRegions"] = list(compress(regions.distinct_names, chosen))
+    result.strains, result.remarks = judge.strains, corrections.notes + judge.notes
+    if paused := result.sidecar["LiveTime"].count(0):
+        result.remarks.append(f"The scanner did not count during {paused} of the frames; they are left at zero.")
+    if result.regions is not None:
+        outside = list(compress(result.regions.names, np.isnan(region_means(result.mean_image, result.regions))))
+        if outside:
+            result.remarks.append(
+                f"{len(outside)} of the regions, such as {outside[0]}, lie mostly outside the image. Their values are "
+                "n/a, as is any ratio to them."
+            )
+    result.facts = {
+        "Scan": info(scan).line(),
+        "Reference position": reference,
+        "Efficiencies": corrections.efficiencies,
+        **judge.facts,
+    }
+    return result
+
+
+def recon_settings(
+    windows: Array, supplied: Supplied, regions: Regions | None, options: Mapping[str, Any]
+) -> dict[str, Any]:
+    """The options of `recon` that are not inputs, checked, with its defaults for those left out."""
+    if unknown := options.keys() - SETTINGS:
+        raise TypeError(f"unexpected option {min(unknown)!r}")
+    settings = {key: options.get(key, inspect.signature(recon).parameters[key].default) for key in SETTINGS}
+    judge, wanted = Judge.trusting(settings["trust"]), settings["reference_region"]
+    settings |= {"start_s": windows[0, 0].item(), "stop_s": windows[-1, 1].item(), "trust": judge.trusted}
+    settings["reference_region"] = [wanted] if isinstance(wanted, str) else list(wanted)
+    for key, (option, low, high) in RANGES.items():
+        if settings[key] is not None:
+            check_range(option, settings[key], low, high)
+    if settings["calibration"] is not None and supplied.mumap is None:
+        raise InputError("--calibration needs --mumap: without attenuation correction, values are not Bq/mL")
+    if regions is not None:
+        regions.choose(wanted)
+        judge.accept(examine_size(regions, settings["align_labels"]))
+    elif wanted:
+        raise InputError("--reference-region needs --labels")
+    return settings
 
 
 @command
@@ -125,13 +181,14 @@ def recon(
     calibration: float | None = None,
     align_mumap: bool = True,
     align_labels: bool = True,
+    trust: Sequence[str] = (),
     dicom: bool = False,
     compare: bool = False,
 ) -> ReconResult:
     """Reconstruct a scan, with every event moved back to the reference position.
 
     Args:
-        scan: any file of the scan, or a loaded one.
+        scan: any file of the scan, a loaded one, or a folder that also holds the norm and the attenuation maps.
         poses: the motion to undo.
         mumap: the head's attenuation in 1/cm. Without it, the image is not corrected for attenuation or scatter.
         hardware: the attenuation of the bed and coils, which stay still.
@@ -144,41 +201,26 @@ def recon(
         stop_s: its end.
         frames: dynamic frames from the start of the window, such as `6x10,4x60`, or `0:60,300:600`.
         reference_s: (start, stop) of the window whose mean position is the reference.
-        iterations: passes over the events on the final grid.
+        iterations: passes of 21 subsets on the final grid. A sparse frame gets as many updates from fewer subsets.
         psf_mm: the FWHM of the resolution to model, or 0.
         smooth_mm: the FWHM of a Gaussian applied afterwards, or 0.
-        calibration: Bq/mL per cps/mL, from a phantom reconstructed with the same corrections.
+        calibration: Bq/mL per cps/mL, from a phantom of any isotope, reconstructed with the same corrections.
         align_mumap: register the attenuation map to the head.
         align_labels: register the labels to the image.
+        trust: inputs to use even if the events contradict them: `poses`, `mumap`, `labels` or `orientation`.
         dicom: also write a DICOM series.
         compare: also reconstruct the window, from up to about 60 million prompts, without motion correction.
     """
-    reference_region = [reference_region] if isinstance(reference_region, str) else list(reference_region)
+    options = {key: value for key, value in locals().items() if key in SETTINGS}
     inputs = Inputs()
     scan = inputs.scan(scan)
     windows = windows_of(scan, start_s, stop_s, frames)
-    undone = inputs.motion_to_undo(poses, reference_s)
     regions = inputs.optional_regions(labels, names)
-    hardware, mumap = inputs.attenuation("hardware", hardware), inputs.attenuation("mumap", mumap)
-    settings = {
-        "voxel_mm": voxel_mm,
-        "start_s": windows[0, 0].item(),
-        "stop_s": windows[-1, 1].item(),
-        "frames": frames,
-        "iterations": iterations,
-        "psf_mm": psf_mm,
-        "smooth_mm": smooth_mm,
-        "calibration": calibration,
-        "reference_region": reference_region,
-        "align_mumap": align_mumap,
-        "align_labels": align_labels,
-        "dicom": dicom,
-        "compare": compare and poses is not None,
-    } | ({} if reference_s is None else {"reference_s": reference_s})
-    check_options(mumap, regions, settings)
-    corrections = Corrections(scan, undone, inputs.norm(norm), hardware, mumap, align_mumap)
-    result = _reconstruct(corrections, windows, settings)
-    if regions is not None:
-        result.regions, result.facts["Labels"] = placed_labels(result.mean_image, regions, align_labels)
+    supplied = inputs.supplied(scan, inputs.motion_to_undo(poses, reference_s), norm, hardware, mumap, align_mumap)
+    settings = recon_settings(windows, supplied, regions, options | {"compare": compare and poses is not None})
+    reference = "wherever the head was: motion is not corrected" if poses is None else "that of the given poses"
+    if poses is not None and reference_s is not None:
+        settings["reference_s"], reference = reference_s, mean_position(*reference_s)
+    result = reconstruct(scan, windows, supplied, regions, settings, reference)
     result.sources = inputs.sources
     return result

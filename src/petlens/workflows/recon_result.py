@@ -20,8 +20,6 @@ from petlens.workflows.result import Result
 if TYPE_CHECKING:
     from petlens.report.content import Section
 
-UNCALIBRATED = "cps/mL"
-
 
 @dataclass(eq=False)
 class ReconResult(Result):
@@ -34,6 +32,7 @@ class ReconResult(Result):
         mumap: the attenuation map as it was used.
         regions: the labels as they were used.
         before: with `compare`, the image without motion correction.
+        strains: for each input that the events could test, the test's figure over its limit. Above 1, it failed.
     """
 
     command = "recon"
@@ -44,6 +43,7 @@ class ReconResult(Result):
     mumap: Volume | None
     regions: Regions | None = None
     before: Volume | None = None
+    strains: dict[str, float] = field(default_factory=dict)
     remarks: list[str] = field(default_factory=list)
     facts: dict[str, str] = field(default_factory=dict)
     settings: dict[str, Any] = field(default_factory=dict)
@@ -55,17 +55,17 @@ class ReconResult(Result):
 
     @property
     def mean_image(self) -> Volume:
-        """The mean over all frames, weighted by their length."""
-        weights = np.diff(self.windows_s)[:, 0] * (np.array(self.sidecar["Prompts"]) > 0)
+        """The mean over all frames, weighted by their counting time."""
+        weights = np.array(self.sidecar["LiveTime"]) + 1e-9
         return self.image.holding(np.tensordot((weights / weights.sum()).astype(np.float32), self._frames, 1))
 
     @property
     def tacs(self) -> pd.DataFrame | None:
-        """Each region's mean in each frame; NaN for a frame with no events, or a region outside the image."""
+        """Each region's mean in each frame; NaN for a frame in a pause, or a region outside the image."""
         if self.regions is None:
             return None
         means = np.array([region_means(self.image.holding(frame), self.regions) for frame in self._frames])
-        means[np.array(self.sidecar["Prompts"]) == 0] = np.nan
+        means[np.array(self.sidecar["LiveTime"]) == 0] = np.nan
         columns = ["frame_start", "frame_end", *self.regions.distinct_names]
         return pd.DataFrame(np.column_stack([self.windows_s, means]), columns=columns)
 
@@ -92,10 +92,7 @@ class ReconResult(Result):
         if self.settings["dicom"]:
             from petlens.io.dicom_writer import write_dicom
 
-            corrections, calibrated = self.sidecar["CorrectedImage"], self.sidecar["Units"] != UNCALIBRATED
-            files["dicom"] = partial(
-                write_dicom, image=self.image, windows_s=self.windows_s, corrections=corrections, becquerels=calibrated
-            )
+            files["dicom"] = partial(write_dicom, image=self.image, sidecar=self.sidecar)
         return [Stage("recon", self.sources, self.settings, files, self.facts)]
 
     def _describe(self) -> list["Section"]:

@@ -8,12 +8,10 @@ import zipfile
 import zlib
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
-
-import numpy as np
 
 import petlens
 from petlens.core.poses import Poses
@@ -22,11 +20,11 @@ from petlens.core.scan import Scan
 from petlens.core.volume import Volume
 from petlens.io import dicom_images
 from petlens.io.archive import digest, read_archive, write_archive
-from petlens.io.interfile import Header, is_interfile
 from petlens.io.mmr_norm import Norm
-from petlens.io.output import fingerprint
+from petlens.io.ownership import fingerprint
 from petlens.io.pose_file import PoseFile
 from petlens.io.sidecars import with_sidecar
+from petlens.workflows.corrections import Supplied
 from petlens.workflows.motion_result import MotionResult
 from petlens.workflows.recon_result import ReconResult
 
@@ -40,12 +38,12 @@ def _code() -> str:
 
 
 def _files(path: Path) -> list[Path]:
-    """A path with all that a reader may take along: a folder's content, a series' slices, a sidecar or a data file."""
+    """A path with all that a reader may take along: a folder's content, a series' slices, or a sidecar."""
     if path.is_dir():
         return sorted(file for file in path.rglob("*") if file.is_file())
     if dicom_images.dicom_files(path):
         return dicom_images.dicom_files(path.parent)
-    return [path, Header.read(path).data_file()] if is_interfile(path) else with_sidecar(path)
+    return with_sidecar(path)
 
 
 def _content(value: Any, files: dict[str, Path]) -> Any:
@@ -57,17 +55,15 @@ def _content(value: Any, files: dict[str, Path]) -> Any:
         return sums
 
     if isinstance(value, Scan):
-        return [checksums(value.files), value.scanner.positions_mm, value.prompts]
+        return [checksums(value.files), value.scanner.positions_mm, value.prompts, value.acquisition, value.notes]
     if isinstance(value, Norm):
-        return [checksums(value.files), value.tables]
-    if isinstance(value, PoseFile):
-        return _content(asdict(value), files)
+        return value.tables
+    if isinstance(value, PoseFile | Supplied):
+        return _content(vars(value), files)
     if isinstance(value, Mapping):
         return {key: _content(item, files) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [_content(item, files) for item in value]
-    if hasattr(value, "dataobj"):
-        return [np.asarray(value.dataobj), value.affine]
     if isinstance(value, str | os.PathLike) and str(value) and os.path.exists(value):  # noqa: PTH110  (never raises)
         return [str(value), checksums(_files(Path(value)))]
     return str(value) if isinstance(value, os.PathLike) else value

@@ -12,14 +12,13 @@ from petlens.core.volume import WATER_PER_CM
 from petlens.detectability.analysis import Plan
 from petlens.imaging.levels import outline
 from petlens.io.output import Stage
-from petlens.io.scans import norm_and_mumap
 from petlens.io.text import PathLike
 from petlens.workflows.detect_result import DetectResult
 from petlens.workflows.inputs import ImageLike, Inputs, LabelsLike, NamesLike, NormLike, PosesLike, ScanLike, command
 from petlens.workflows.motion import motion
 from petlens.workflows.motion_result import MotionResult
 from petlens.workflows.own_limits import own_limits
-from petlens.workflows.recon import check_options, recon
+from petlens.workflows.recon import recon_settings, reconstruct
 from petlens.workflows.recon_result import ReconResult
 from petlens.workflows.result import Result
 from petlens.workflows.resume import staged
@@ -83,30 +82,29 @@ def run(
         resume: a folder in which finished stages are kept, and reused while their inputs are unchanged.
         **options: any further option of `motion` or `recon`, or field of `Plan` that the scan does not settle.
     """
-    norm, mumap = norm_and_mumap(scan, norm, mumap)
     tracking, asked = _take(options, MOTION_OPTIONS), _take(options, PLAN_OPTIONS)
-    window = _take(options, WINDOW_OPTIONS)
     inputs = Inputs()
     scan = inputs.scan(scan)
-    shared = {"scan": scan, "hardware": hardware, "norm": inputs.norm(norm), **window}
     # Bad input must fail now, not after the tracking.
     Plan(1, **asked)
-    windows_of(scan, **window)
-    inputs.attenuation("hardware", hardware)
-    check_options(inputs.attenuation("mumap", mumap), inputs.optional_regions(labels, names), options)
+    windows = windows_of(scan, **{key: options[key] for key in WINDOW_OPTIONS if key in options})
+    regions = inputs.optional_regions(labels, names)
+    supplied = inputs.supplied(scan, None, norm, hardware, mumap, options.get("align_mumap", True))
+    settings = recon_settings(windows, supplied, regions, options | {"compare": True})
 
     stage = partial(staged, None if resume is None else Path(resume))
-    moved = stage("motion", motion, scan=scan, poses=poses, mr=mr, **tracking)
-    shared["poses"] = moved.poses
-    image = corrected = stage(
-        "recon", recon, mumap=mumap, labels=labels, names=names, compare=True, **shared, **options
+    moved = stage("motion", motion, scan=scan, poses=poses, mr=mr, trust=settings["trust"], **tracking)
+    supplied = replace(supplied, poses=moved.poses, tracked=moved.method == "track")
+    imaging = partial(stage, work=reconstruct, scan=scan, windows=windows, reference=moved.facts["Reference position"])
+    image = corrected = replace(
+        imaging("recon", supplied=supplied, regions=regions, settings=settings), sources=inputs.sources
     )
-    del image.sources["poses"]
     if image.mumap is None:
         body = outline(image.mean_image, 0.15)
-        water = body.holding(body.data * np.float32(WATER_PER_CM))
-        corrected = stage("water", recon, mumap=water, align_mumap=False, voxel_mm=4.0, iterations=1, **shared)
-    limits = own_limits(scan, moved.poses, corrected, image.regions, asked)
+        water = replace(supplied, mumap=body.holding(body.data * np.float32(WATER_PER_CM)), tracked=True, guessed=True)
+        rough = recon_settings(windows, water, None, {"voxel_mm": 4.0, "iterations": 1, "trust": settings["trust"]})
+        corrected = imaging("water", supplied=water, regions=None, settings=rough | {"frames": settings["frames"]})
+    limits = replace(own_limits(scan, moved.poses, corrected, image.regions, asked), sources={"scan": scan.files})
     if image.mumap is None:
         limits.remarks.append(WATER_NOTE)
     if image.regions is not None:

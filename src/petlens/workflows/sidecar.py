@@ -1,49 +1,143 @@
 """pet.json, after the BIDS specification for PET. What the scan does not record is "n/a" or left out."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from petlens.core.compute import Array
+from petlens.core.poses import Poses, to_matrices
 from petlens.core.scan import Scan
-from petlens.reconstruction.osem import SUBSETS
+from petlens.core.scanner import FWHM_PER_SIGMA
+from petlens.reconstruction.frames import COARSE_MM, ENDS_FWHM_MM
+from petlens.reconstruction.model import dither_mm
+from petlens.reconstruction.osem import Schedule
+from petlens.reconstruction.preview import START_FWHM_MM
+
+UNCALIBRATED = "cps/mL"
+NO_STEPS = Schedule(0, 0)
 
 
-def pet_sidecar(
-    scan: Scan, windows_s: Array, unit: str, applied: list[str], settings: Mapping[str, Any]
-) -> dict[str, Any]:
+@dataclass(frozen=True)
+class FrameRecord:
+    """What went into one frame, and the steps that made it on the coarse and the final grid."""
+
+    prompts: int
+    delayeds: int
+    live_s: float
+    scattered: float = 0.0
+    coarse: Schedule = NO_STEPS
+    final: Schedule = NO_STEPS
+
+
+def _study(scan: Scan) -> dict[str, Any]:
     acquisition, mmr = scan.acquisition, scan.scanner.name == "mmr"
-    clock_s = int(acquisition.clock_s or 0)
+    clock_s, isotope = int(acquisition.clock_s or 0), acquisition.isotope
     recorded = {
         "InjectedRadioactivity": acquisition.injected_bq and acquisition.injected_bq / 1e6,
         "InjectedRadioactivityUnits": acquisition.injected_bq and "MBq",
         "InjectionStart": acquisition.injection_s,
-        "ReconFilterSize": settings["smooth_mm"] or None,
-        "DoseCalibrationFactor": settings["calibration"],
+        "BodyWeight": acquisition.weight_kg,
+        "RadionuclideHalfLife": acquisition.half_life_s,
+        "RadionuclidePositronFraction": isotope and isotope.branching,
     }
     return {
         "Manufacturer": "Siemens" if mmr else "n/a",
         "ManufacturersModelName": "Biograph mMR" if mmr else scan.scanner.name,
-        "Units": unit,
         "TracerName": acquisition.tracer or "n/a",
-        "TracerRadionuclide": (acquisition.isotope or "n/a").replace("-", ""),
+        "TracerRadionuclide": ((isotope and isotope.name) or "n/a").replace("-", ""),
         **dict.fromkeys(("ModeOfAdministration", "InjectedMass", "InjectedMassUnits"), "n/a"),
         **dict.fromkeys(("SpecificRadioactivity", "SpecificRadioactivityUnits"), "n/a"),
         "TimeZero": f"{clock_s // 3600:02}:{clock_s // 60 % 60:02}:{clock_s % 60:02}",
         "ScanStart": 0,
+        "AcquisitionMode": "list mode",
+        **{key: value for key, value in recorded.items() if value is not None},
+    }
+
+
+def _method(scan: Scan, frames: Sequence[FrameRecord], settings: Mapping[str, Any]) -> dict[str, Any]:
+    """BIDS has room for one set of parameters, so they are the fullest frame's; lists give every frame's."""
+    fullest = max(frames, key=lambda frame: frame.prompts)
+    parameters = [
+        ("subsets", "none", fullest.final.subsets),
+        ("iterations", "none", fullest.final.passes),
+        ("psf_fwhm", "mm", settings["psf_mm"]),
+        ("updates", "none", fullest.final.updates),
+        ("averaged_updates", "none", fullest.final.averaged),
+        ("coarse_updates", "none", fullest.coarse.updates),
+        ("coarse_voxel", "mm", COARSE_MM),
+        ("start_smoothing_fwhm", "mm", START_FWHM_MM),
+        ("line_dither_fwhm", "mm", round(FWHM_PER_SIGMA * dither_mm(scan.scanner) / 12**0.5, 1)),
+        ("axial_end_smoothing_fwhm", "mm", ENDS_FWHM_MM),
+    ]
+    labels, units, values = map(list, zip(*parameters))
+    return {
+        "ReconMethodName": "list-mode OSEM" if scan.scanner.tof_fwhm_ps is None else "list-mode OSEM with TOF",
+        "ReconMethodParameterLabels": labels,
+        "ReconMethodParameterUnits": units,
+        "ReconMethodParameterValues": values,
+        "ReconFilterType": "Gaussian" if settings["smooth_mm"] else "none",
+        **({"ReconFilterSize": settings["smooth_mm"]} if settings["smooth_mm"] else {}),
+        "Subsets": [frame.final.subsets for frame in frames],
+        "Iterations": [frame.final.passes for frame in frames],
+        "Updates": [frame.final.updates for frame in frames],
+        "CoarseUpdates": [frame.coarse.updates for frame in frames],
+    }
+
+
+def pet_sidecar(
+    scan: Scan,
+    windows_s: Array,
+    frames: Sequence[FrameRecord],
+    applied: list[str],
+    calibration: float | None,
+    settings: Mapping[str, Any],
+) -> dict[str, Any]:
+    return {
+        **_study(scan),
+        "Units": UNCALIBRATED if calibration is None else "Bq/mL",
+        **({} if calibration is None else {"DoseCalibrationFactor": calibration}),
         "FrameTimesStart": windows_s[:, 0].tolist(),
         "FrameDuration": np.diff(windows_s)[:, 0].round(6).tolist(),
-        "AcquisitionMode": "list mode",
         "ImageDecayCorrected": "DECY" in applied,
         "ImageDecayCorrectionTime": 0,
-        "ReconMethodName": "list-mode OSEM" if scan.scanner.tof_fwhm_ps is None else "list-mode OSEM with TOF",
-        "ReconMethodParameterLabels": ["subsets", "iterations", "psf_fwhm"],
-        "ReconMethodParameterUnits": ["none", "none", "mm"],
-        "ReconMethodParameterValues": [SUBSETS, settings["iterations"], settings["psf_mm"]],
-        "ReconFilterType": "Gaussian" if settings["smooth_mm"] else "none",
+        **_method(scan, frames, settings),
         "AttenuationCorrection": "attenuation map, moving with the head" if "ATTN" in applied else "none",
         "CorrectedImage": applied,
         "SkullStripped": False,
-        **{key: value for key, value in recorded.items() if value is not None},
+        "Prompts": [frame.prompts for frame in frames],
+        "Delayeds": [frame.delayeds for frame in frames],
+        "LiveTime": [round(frame.live_s, 3) for frame in frames],
+        "ScatterFraction": [
+            round(min(100 * frame.scattered / max(frame.prompts - frame.delayeds, 1), 100), 2) for frame in frames
+        ],
     }
+
+
+def mean_pose(scan: Scan, poses: Poses, windows_s: Array) -> Array:
+    """The six parameters, averaged over the prompts of some windows."""
+    return poses.at(scan.quantile_times_s(np.concatenate([scan.blocks(*window) for window in windows_s]))).mean(0)
+
+
+def windows_in(sidecar: Mapping[str, Any]) -> Array | None:
+    """(frames, 2) in s, if petlens wrote the sidecar. Another program's clock may not be the scan's."""
+    if "Prompts" not in sidecar:
+        return None
+    try:
+        windows_s = np.cumsum(np.array([sidecar["FrameTimesStart"], sidecar["FrameDuration"]], float).T, axis=1)
+    except (KeyError, TypeError, ValueError):
+        return None
+    return windows_s if windows_s.ndim == 2 and np.isfinite(windows_s).all() else None
+
+
+def in_reference_of(sidecar: Mapping[str, Any], scan: Scan, poses: Poses) -> Poses:
+    """The same motion from the reference position of an image, which its sidecar fixes by the head's mean pose."""
+    windows_s, recorded = windows_in(sidecar), sidecar.get("MeanPose")
+    if windows_s is None or not isinstance(recorded, list) or [type(each) for each in recorded] != [float] * 6:
+        return poses
+    if not any(scan.prompts_in(scan.blocks(*window)) for window in windows_s):
+        return poses
+    return poses.composed(
+        np.eye(4), np.linalg.inv(to_matrices(mean_pose(scan, poses, windows_s))) @ to_matrices(np.array(recorded))
+    )

@@ -1,7 +1,7 @@
 """A simulated scan of a moving head, and the demonstration that runs on one."""
 
 import tempfile
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -75,7 +75,9 @@ class Simulation:
                 write_table, table=pd.DataFrame({"index": self.regions.indices, "name": self.regions.names})
             )
         settings = asdict(self.simulator.plan) | {"scanner": self.simulator.scanner.name, "format": self.format}
-        return save_stages(directory, "simulate", [Stage("simulate", self.sources, settings, files)])
+        return save_stages(
+            directory, "simulate", [Stage("simulate", self.sources, settings, files, scan_file=SCAN_NAMES[self.format])]
+        )
 
 
 @command
@@ -147,6 +149,6 @@ def demo() -> "RunResult":
         result = run(
             scan, mumap=simulation.mumap, labels=simulation.regions, align_mumap=False, align_labels=False, **options
         )
-    return replace(
-        result, motion=replace(result.motion, sources={"scan": []}), recon=replace(result.recon, sources={"scan": []})
-    )
+    for part in (result.motion, result.recon, result.detect):
+        part.sources = {"scan": []}
+    return result

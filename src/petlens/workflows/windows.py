@@ -47,3 +47,8 @@ def windows_of(
     if not any(scan.prompts[scan.blocks(*window)].any() for window in windows):
         raise InputError(f"the scan holds no prompts between {windows[0, 0]:g} and {windows[-1, 1]:g} s")
     return windows
+
+
+def mean_position(start_s: float, stop_s: float) -> str:
+    """A reference position in words."""
+    return f"the mean from {start_s:g} to {stop_s:g} s"

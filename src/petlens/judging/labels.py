@@ -1,0 +1,109 @@
+"""Labels: registered to an image of the scan, and tested by whether they would fit it better resized or turned over."""
+
+from functools import partial
+
+import numpy as np
+from scipy import ndimage
+
+from petlens.core.errors import InputError
+from petlens.core.poses import brain_points_mm, displacement_mm, translation
+from petlens.core.regions import Regions
+from petlens.core.volume import Volume
+from petlens.imaging.label_fit import COARSE_MM, FINE_MM, STRETCHES, Placing, Target, Template
+from petlens.imaging.levels import crown_mm, outline
+from petlens.imaging.resampling import coarsen, region_means
+from petlens.imaging.symmetry import unfixed_parameters
+from petlens.judging.verdict import Verdict
+
+LEAST_ML = 400.0  # less than this is too small a part of the brain to find by its contrast alone
+FLATTEST = 0.55  # the least extent of the labels over their greatest: about 0.7 for a brain, and 0.4 for a hemisphere
+UNEXPLAINED = 0.2  # of the coarse image's variance. Noise alone leaves 0.05 of an image of 200,000 prompts
+# Two atlases of one head differ in length by 2%. The more of the image is noise, the less sure is its own length.
+SIZE_SHARE, SIZE_PER_UNEXPLAINED = 0.05, 0.2
+TURNED_BETTER = 1.15  # times the misfit of the labels when turned over
+UNALIGNED_MM = 15.0  # labels that are to be used where they are may lie this far from the events
+SCALP_MM = 5.0  # the events' crown is the brain's own for some tracers, and about twice this much higher for others
+FLIPS = {(1, 1, -1): "upside down", (-1, -1, 1): "back to front", (1, -1, -1): "upside down and back to front"}
+
+
+class _Search:
+    def __init__(self, pet: Volume) -> None:
+        self.target, coarse = Target.of(pet), coarsen(pet, 4.0)
+        unfixed = unfixed_parameters(coarse, ndimage.binary_erosion(coarse.data > 0, iterations=3))
+        self.free = [parameter for parameter in range(6) if parameter not in unfixed]
+        rooted = self.target.levels[FINE_MM]
+        self.head = outline(rooted.holding(rooted.data**2), 0.35)
+
+    def found(self, template: Template, anywhere: bool = True) -> Placing:
+        """Coarsely, from crown on crown and, if `anywhere`, from where the labels are and from centre on centre."""
+        starts = [translation(crown_mm(self.head) - (0, 0, SCALP_MM) - crown_mm(template.brain))]
+        if anywhere:
+            starts = [np.eye(4), *starts, translation(self.head.centroid_mm() - template.brain.centroid_mm())]
+        here, *others = (template.fit(self.target, COARSE_MM, start, self.free) for start in starts)
+        best = min([here, *others], key=lambda placing: placing.misfit)
+        return best if TURNED_BETTER * best.misfit < here.misfit else here
+
+    def examined(self, regions: Regions) -> tuple[Placing, float, str]:
+        """The labels' place, the strain, and what to say if that is over 1."""
+        coarse = self.found(template := Template(regions))
+        placed = template.fit(self.target, FINE_MM, coarse.matrix, self.free)
+        if len(self.free) == 6:  # a round phantom fits as well either way up
+            turned = {
+                cause: self.found(Template(regions.moved(np.diag([*signs, 1.0]))), False).misfit
+                for signs, cause in FLIPS.items()
+            }
+            cause = min(turned, key=lambda each: turned[each])
+            better = min(coarse.misfit, 1e3) / max(turned[cause], 1e-9) / TURNED_BETTER
+        else:
+            better, cause = 0.0, ""
+        freely = partial(template.fit, self.target, free=[*self.free, *STRETCHES])
+        starts = placed.matrix, freely(COARSE_MM, coarse.matrix).matrix
+        stretched = min((freely(FINE_MM, start) for start in starts), key=lambda placing: placing.unexplained)
+        stretches, allowed = stretched.stretches, SIZE_SHARE + SIZE_PER_UNEXPLAINED * stretched.unexplained
+        larger = np.expm1(-stretches.mean())
+        doubts = [
+            (better, f"they are {cause}, or the patient orientation is wrong"),
+            (
+                abs(stretches.mean()) / allowed,
+                f"they are of another head, about {abs(larger):.0%} {'larger' if larger > 0 else 'smaller'}",
+            ),
+            (np.abs(stretches).max() / allowed / 2, "they are of a head of another shape"),
+            (coarse.unexplained / UNEXPLAINED, "are they of this head, and of its whole brain?"),
+        ]
+        strain, cause = max(doubts)
+        return placed, float(strain), f"the labels do not fit the image: {doubts[0][1] if better > 1 else cause}"
+
+
+def _is_part(regions: Regions) -> bool:
+    extents_mm = np.ptp(np.concatenate(regions.voxels), axis=0) * regions.labels.grid.voxel_mm
+    return regions.volumes_ml.sum() < LEAST_ML or extents_mm.min() < FLATTEST * extents_mm.max()
+
+
+def examine_size(regions: Regions, align: bool) -> Verdict:
+    """What can be said before there is an image."""
+    objection = (
+        f"the labels cover {regions.volumes_ml.sum():.0f} ml, too little of the brain to register: give the whole "
+        "segmentation that they come from or, if they are already in the scan's reference position, --no-align-labels"
+    )
+    account = "used where they were; they cover too little of the brain to be tested against the events"
+    return Verdict("labels", account, None, objection if align and _is_part(regions) else None, tested=False)
+
+
+def examine_labels(pet: Volume, regions: Regions, align: bool) -> tuple[Verdict, Regions]:
+    """The verdict, and the labels as they should be used. Labels that fail stay where they are."""
+    if _is_part(regions):
+        if not np.nan_to_num(region_means(pet, regions)).any():
+            raise InputError("the labels lie outside the image")
+        return examine_size(regions, align), regions
+    placed, strain, objection = _Search(pet).examined(regions)
+    centre_mm = np.average(regions.centroids_mm, axis=0, weights=regions.volumes_ml)
+    shift_mm = float(displacement_mm(placed.matrix, np.eye(4), brain_points_mm(centre_mm)))
+    fit = f"they explain {1 - placed.unexplained:.0%} of its variance"
+    if not align and shift_mm / UNALIGNED_MM > strain <= 1:
+        strain = shift_mm / UNALIGNED_MM
+        objection = f"the labels lie {shift_mm:.0f} mm from the brain in the events: leave out --no-align-labels"
+    if align and strain <= 1:
+        account = f"aligned to the image, which moved them by up to {shift_mm:.1f} mm; {fit}"
+        return Verdict("labels", account, strain), regions.moved(placed.matrix)
+    account = f"used where they were, {shift_mm:.1f} mm from their best fit to the image, where {fit}"
+    return Verdict("labels", account, strain, objection if strain > 1 else None), regions
