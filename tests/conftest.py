@@ -24,6 +24,11 @@ def shared():
     return SHARED
 
 
+@pytest.fixture(scope="session")
+def cases(shared):
+    return shared / "cases"
+
+
 @pytest.fixture
 def sample(shared, tmp_path):
     """A copy of the real mMR sample that a test may edit: its header."""
@@ -37,6 +42,18 @@ def sample(shared, tmp_path):
 def moving(tmp_path_factory):
     """The folder of a simulated scan of the restless synthetic head."""
     return petlens.simulate(duration_s=30, prompts_per_s=150e3, seed=1).save(tmp_path_factory.mktemp("moving"))
+
+
+@pytest.fixture(scope="session")
+def brief(tmp_path_factory):
+    """The same head and motion, in a quarter of the counts."""
+    return petlens.simulate(duration_s=10, prompts_per_s=110e3, seed=2).save(tmp_path_factory.mktemp("brief"))
+
+
+@pytest.fixture(scope="session")
+def still(tmp_path_factory):
+    """The same head at rest, for 3 s."""
+    return petlens.simulate(duration_s=3, prompts_per_s=170e3, still=True).save(tmp_path_factory.mktemp("still"))
 
 
 @pytest.fixture(scope="session")

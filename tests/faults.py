@@ -47,7 +47,12 @@ FAULTS = {
         "values += 0 * self.scatter",
         "run_restores",
     ),
-    "growth for decay": ("reconstruction/model.py", "np.exp2(-times_s", "np.exp2(times_s", "hardware_and_decay"),
+    "growth for decay": (
+        "core/scan.py",
+        "-half_life_s / np.log(2) * np.expm1(-np",
+        "half_life_s / np.log(2) * np.expm1(np",
+        "hardware_and_decay",
+    ),
     "halved standard errors": (
         "tracking/tracker.py",
         "covariance=covariance))",

@@ -72,6 +72,8 @@ def targets(folder):
         "names.csv": "index,name,uptake\n1,one,1.5\n2,two,3\n",
         "lut.txt": "# colours\n1 one 1 2 3 0\n2 two 4 5 6 0\n",
         "gtm.stats.dat": "1 17 Left-Hippocampus subcort_gm 473 174.083 1.406 0.1216\n",
+        "a.stats": "# ColHeaders Index SegId NVoxels Volume_mm3 StructName Mean\n1 17 473 473.0 Left-Hippocampus 1.4\n",
+        "confounds.tsv": "trans_x trans_y trans_z rot_x rot_y rot_z max_tot\n0.1 0.2 0.3 0.001 0.002 0.003 0.5\n",
         "rp_a.txt": "0 0 0 0 0 0\n0.1 0.2 0.3 0.001 0.002 0.003\n",
         "a.par": "0 0 0 0 0 0\n0.001 0.002 0.003 0.1 0.2 0.3\n",
         "a.1D": "1 0 0 1 0 1 0 2 0 0 1 3\n",
@@ -97,9 +99,9 @@ def targets(folder):
         ),
         *(
             (folder / name, lambda path: read_realignment(path, image=folder / "a.nii"))
-            for name in ("a.tfm", "rp_a.txt", "a.par", "a.1D")
+            for name in ("a.tfm", "rp_a.txt", "a.par", "a.1D", "confounds.tsv")
         ),
-        *((folder / name, region_tables.read_uptake) for name in ("names.csv", "gtm.stats.dat")),
+        *((folder / name, region_tables.read_uptake) for name in ("names.csv", "gtm.stats.dat", "a.stats")),
         (folder / "lut.txt", region_tables.read_names),
         (folder / "true_pose.tsv", lambda path: petlens.PoseFile(path).read()),
         (folder / "mr.json", lambda path: mr.read_mr([folder / "mr.nii"])),

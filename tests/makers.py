@@ -1,6 +1,7 @@
 """Files as scanners and other programs write them."""
 
 import io
+import shutil
 
 import nibabel as nib
 import numpy as np
@@ -20,6 +21,16 @@ def edit(path, old, new):
 
 def words_of(header):
     return np.fromfile(header.with_suffix(""), "<u4")
+
+
+def copy_of(folder, to, *edits):
+    """The header of a copy of a simulated scan, after some (old, new) edits."""
+    to.mkdir(parents=True, exist_ok=True)
+    for name in ("scan.l", "scan.l.hdr"):
+        shutil.copyfile(folder / name, to / name)
+    for old, new in edits:
+        edit(to / "scan.l.hdr", old, new)
+    return to / "scan.l.hdr"
 
 
 def dicom_bytes(**fields):
@@ -49,10 +60,10 @@ def write_container(kind, stem, header, payload):
     return stem.with_suffix(".bf" if kind == "bf" else ".dcm")
 
 
-def write_slices(folder, volumes, times=("120000",), **fields):
+def write_slices(folder, volumes, times=("120000",), series=None, **fields):
     """Axis-aligned RAS volumes as classic DICOM, in shuffled file order."""
     folder.mkdir(parents=True)
-    series, number = generate_uid(), 0
+    series, number = series or generate_uid(), 0
     for volume, time in zip(volumes, times):
         for level in range(volume.data.shape[2]):
             last = np.array(volume.data.shape) - 1

@@ -66,6 +66,7 @@ def test_every_option_reaches_a_parameter():
     taken["run"] = {*taken["recon"], "mr", *run_module.MOTION_OPTIONS, *run_module.PLAN_OPTIONS}
     taken["bids"] |= taken["run"] | {"use_mr"}
     own = {"output", "json", "axes", "poses_format", "poses_image", "poses_times", "tr_s", "mr_start_s"}
+    own |= {"orientation", "isotope"}
     for command, parameters in taken.items():
         flags = [word.rstrip("!") for word in COMMANDS[command][1].split()]
         assert {OPTIONS[flag].get("dest", flag.lstrip("-").replace("-", "_")) for flag in flags} <= parameters | own, (

@@ -113,7 +113,8 @@ def test_our_dicom_is_read_back_by_itk(tmp_path, ball_head):
     import SimpleITK as sitk
 
     activity = ball_head[1]
-    write_dicom(tmp_path / "dicom", activity, np.array([[0, 60.0]]), ["ATTN"], False)
+    sidecar = {"FrameTimesStart": [0], "FrameDuration": [60], "CorrectedImage": ["ATTN"], "Units": "cps/mL"}
+    write_dicom(tmp_path / "dicom", activity, sidecar | {"TracerRadionuclide": "n/a"})
     image = sitk.ReadImage(sitk.ImageSeriesReader.GetGDCMSeriesFileNames(str(tmp_path / "dicom")), sitk.sitkFloat32)
     for voxel in ((10, 19, 11), (23, 25, 13), (25, 14, 12)):
         lps_mm = activity.grid.to_mm(np.array([voxel]))[0] * (-1, -1, 1)

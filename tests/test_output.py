@@ -19,7 +19,8 @@ def stage(name, inputs=(), **texts):
 
 
 def contents(folder):
-    return {path.name: path.read_text() for path in folder.iterdir() if path.is_file() and path.name != "petlens.json"}
+    files = (path for path in folder.glob("[!.]*") if path.is_file() and path.name != "petlens.json")
+    return {path.name: path.read_text() for path in files}
 
 
 def test_a_second_run_replaces_its_own_stage_and_nothing_else(tmp_path):
@@ -46,7 +47,7 @@ def test_a_full_disk_harms_nothing(tmp_path):
     save_stages(tmp_path, "recon", [stage("recon", pet="1", tacs="1")])
     with pytest.raises(OSError, match="No space"):
         save_stages(tmp_path, "recon", [Stage("recon", {}, {}, {**stage("recon", pet="2").files, "tacs": fill})])
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["pet", "petlens.json", "tacs"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == [".petlens.lock", "pet", "petlens.json", "tacs"]
     assert contents(tmp_path) == {"pet": "1", "tacs": "1"}
 
 
@@ -65,5 +66,5 @@ def test_a_manifest_cannot_remove_files_outside_its_folder(tmp_path):
     save_stages(tmp_path / "out", "recon", [stage("recon", pet="1")])
     manifest = tmp_path / "out/petlens.json"
     manifest.write_text(manifest.read_text().replace('"pet"', '"../precious"'))
-    save_stages(tmp_path / "out", "recon", [stage("recon", pet="2")])
+    save_stages(tmp_path / "out", "recon", [stage("recon", other="2")])
     assert (tmp_path / "precious").exists()

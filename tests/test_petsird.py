@@ -1,3 +1,5 @@
+import io
+
 import numpy as np
 import petsird
 import pytest
@@ -53,7 +55,7 @@ def block_scanner():
     )
 
 
-def write_with_package(path, blocks=20, events=50):
+def write_with_package(path, blocks=20, events=50, scanner=None, **exam):
     random, bins = np.random.default_rng(1), MODULES * ELEMENTS * ENERGIES
 
     def drawn(count):
@@ -90,9 +92,9 @@ def write_with_package(path, blocks=20, events=50):
                 petsird.DeadTimeTimeBlock(time_interval=when, alive_time_fractions=alive)
             )
 
-    exam = petsird.ExamInformation(patient=petsird.DICOMPatientInformation(patient_id=PATIENT["PatientID"]))
+    exam = petsird.ExamInformation(patient=petsird.DICOMPatientInformation(patient_id=PATIENT["PatientID"]), **exam)
     with petsird.BinaryPETSIRDWriter(str(path)) as writer:
-        writer.write_header(petsird.Header(scanner=block_scanner(), exam=exam))
+        writer.write_header(petsird.Header(scanner=scanner or block_scanner(), exam=exam))
         writer.write_time_blocks(stream())
     return path
 
@@ -174,3 +176,72 @@ def test_a_point_source_lands_in_place_whichever_detector_is_first(tmp_path):
     assert (
         np.linalg.norm(image.holding(image.data * (image.data > 0.05 * image.data.max())).centroid_mm() - where_mm) < 1
     )
+
+
+def coded(value):
+    return petsird.DICOMBasicCodeSequence(code_value=value, coding_scheme_designator="SCT")
+
+
+def test_a_scanner_whose_first_ring_is_at_zero_is_centred(written, tmp_path):
+    scanner = block_scanner()
+    for transform in scanner.scanner_geometry.replicated_modules[0].transforms:
+        transform.matrix[2, 3] += 6
+    shifted = petlens.read_scan(write_with_package(tmp_path / "shifted", scanner=scanner))
+    np.testing.assert_allclose(shifted.scanner.positions_mm, petlens.read_scan(written).scanner.positions_mm, atol=1e-4)
+
+
+def test_an_orientation_given_by_its_codes_alone(written, tmp_path):
+    lying = petsird.DICOMPatientOrientationInformation(
+        patient_gantry_relationship_code_sequence=coded("102541007"),
+        patient_orientation_modifier_code_sequence=coded("1240000"),
+    )
+    feet_first_prone = petlens.read_scan(write_with_package(tmp_path / "turned", patient_orientation=lying))
+    expected_mm = petlens.read_scan(written).scanner.positions_mm * (1, -1, -1)
+    np.testing.assert_allclose(feet_first_prone.scanner.positions_mm, expected_mm)
+
+
+def test_empty_module_pair_tables_count_as_one(tmp_path):
+    scanner = block_scanner()
+    scanner.detection_efficiencies.module_pair_efficiencies_vectors = [[[]]]
+    scan = petlens.read_scan(write_with_package(tmp_path / "scan", scanner=scanner))
+    crystals = np.reshape(scanner.detection_efficiencies.detection_bin_efficiencies, (-1, ENERGIES)).sum(1)
+    first, second = np.arange(8, dtype="u4"), np.arange(48, 56, dtype="u4")
+    found, expected = (
+        pair_efficiency(scan.scanner, scan.efficiency(), first, second),
+        crystals[first] * crystals[second],
+    )
+    np.testing.assert_allclose(found / found.sum(), expected / expected.sum(), rtol=1e-4)
+
+
+def test_the_exams_clock_and_dose_are_read(tmp_path):
+    start, injected = (petsird.DateTime.from_components(2024, 3, 1, 10, minute) for minute in (30, 0))
+    drug = petsird.DICOMRadiopharmaceuticalInformation(
+        radionuclide_total_dose=200,
+        radiopharmaceutical_start_date_time=injected,
+        radionuclide_code_sequence=coded("40565003"),
+    )
+    path = write_with_package(tmp_path / "scan", start_of_acquisition=start, radiopharmaceuticals=[drug])
+    found = petlens.read_scan(path).acquisition
+    assert (found.start_gmt_s, found.injection_s, found.injected_bq) == (10.5 * 3600, -1800, 2e8)
+    assert found.half_life_s == pytest.approx(1222, rel=0.002)
+
+
+def test_the_files_calibration_gives_bq_per_ml(tmp_path, ball_head):
+    """Perfect detectors of area A, 2R apart, count A² / (8πR²) of the annihilations per mm³, per mm of their line."""
+
+    def serialised(header):
+        with petsird.BinaryPETSIRDWriter(start := io.BytesIO()) as writer:
+            writer.write_header(header)
+            writer.write_time_blocks([])
+        return start.getvalue()[:-1]
+
+    options = {"still": True, "duration_s": 1, "prompts_per_s": 40e3, "format": "petsird"}
+    path = petlens.simulate(activity=ball_head[1], mumap=ball_head[2], **options).save(tmp_path) / "scan.petsird"
+    with petsird.BinaryPETSIRDReader(str(path), skip_completed_check=True) as reader:
+        header = reader.read_header()
+    events, area_mm2 = path.read_bytes()[len(serialised(header)) :], 2 * np.pi * 335 / 504 * 4.0625
+    header.scanner.detection_efficiencies.calibration_factor = 0.4 * area_mm2**2 / (8 * np.pi * 335**2)
+    path.write_bytes(serialised(header) + events)
+    sidecar = petlens.recon(path, mumap=ball_head[2], align_mumap=False, voxel_mm=8, iterations=1).sidecar
+    assert sidecar["Units"] == "Bq/mL"
+    assert sidecar["DoseCalibrationFactor"] == pytest.approx(1 / (0.4 * 0.967), rel=0.01)

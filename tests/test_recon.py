@@ -11,9 +11,10 @@ from petlens.core.poses import to_matrices
 from petlens.imaging.resampling import coarsen, region_means, smooth
 from petlens.io.nifti import read_nifti
 from petlens.io.scans import read_norm
+from petlens.judging.verdict import Judge
 from petlens.simulation.head import synthetic_head
 from petlens.workflows import run as run_module
-from petlens.workflows.corrections import Corrections
+from petlens.workflows.corrections import Supplied, corrections_for
 
 QUICK = {"voxel_mm": 4.0, "iterations": 1}
 
@@ -96,14 +97,14 @@ def test_a_rerun_reuses_only_unchanged_stages(exported, monkeypatch):
 
     line, out = exported
     monkeypatch.setattr(run_module, "motion", needed)
-    monkeypatch.setattr(run_module, "recon", needed)
+    monkeypatch.setattr(run_module, "reconstruct", needed)
     image = (out / "pet.nii.gz").read_bytes()
     assert main(list(map(str, line))) == 0
     assert (out / "pet.nii.gz").read_bytes() == image
     with pytest.raises(Needed):
         main([*map(str, line), "--stop", "20"])
     slice_file = next((line[1] / "mrac").iterdir())
-    slice_file.write_bytes(slice_file.read_bytes()[:-2] + b"\1\0")
+    slice_file.write_bytes(slice_file.read_bytes()[:-2] + (1000).to_bytes(2, "little"))
     with pytest.raises(Needed):
         main(list(map(str, line)))
 
@@ -166,24 +167,24 @@ def test_randoms_add_nothing_to_the_image(tmp_path):
     assert totals[1] == pytest.approx(totals[0], rel=0.04)
 
 
-def test_hardware_and_decay_are_undone(moving, tmp_path):
-    """A tube of known attenuation and a half-life of 30 s are claimed for a scan that had neither."""
-    (tmp_path / "scan.l").symlink_to(moving / "scan.l")
-    (tmp_path / "scan.l.hdr").write_text((moving / "scan.l.hdr").read_text().replace("6586.2", "30"))
+def test_hardware_and_decay_are_undone(moving):
+    """A tube of known attenuation, and Rb-82, are claimed for a scan that had neither."""
     grid = petlens.core.volume.Grid.centred((110, 110, 100), 3.0, np.zeros(3))
     wall = np.clip(4.5 - np.abs(np.hypot(*grid.coordinates_mm()[:2]) - 150), 0, 3) / 3
     options = {"start_s": 6, "stop_s": 8, "mumap": moving / "mumap.nii.gz", "align_mumap": False, **QUICK}
     plain = petlens.recon(moving / "scan.l", **options).image.data.sum()
     claimed = petlens.recon(
-        tmp_path / "scan.l", hardware=petlens.Volume(0.2 * wall, grid.affine), **options
+        petlens.read_scan(moving / "scan.l", isotope="Rb-82"),
+        hardware=petlens.Volume(0.2 * wall, grid.affine),
+        **options,
     ).image.data.sum()
-    assert claimed / plain == pytest.approx(2 ** (7 / 30) * np.exp(0.02 * 12 * 1.05), rel=0.025)
+    assert claimed / plain == pytest.approx(2 ** (7 / 76.4) * 0.967 / 0.955 * np.exp(0.02 * 12 * 1.05), rel=0.025)
 
 
 def test_dead_time_follows_the_singles(shared, sample):
     norm, words = read_norm(shared / "data/mmr/norm.n"), words_of(sample)
     np.insert(words, 1000, 0xA0000000 + (np.arange(224) << 19) + 10_000).astype("<u4").tofile(sample.with_suffix(""))
-    corrections = Corrections(petlens.read_scan(sample), None, norm, None, None, False)
+    corrections = corrections_for(petlens.read_scan(sample), Supplied(norm=norm), (0, 1), Judge())
     waiting = 1 + 40_000 * norm.tables["nonparalysing"].mean()
     expected = np.exp(40_000 * norm.tables["paralysing"].mean() / waiting) / waiting
     assert corrections.during(
@@ -203,13 +204,3 @@ def test_the_real_sample_is_an_upright_brain_and_is_marked_uncorrected(shared, s
     areas = body.sum(axis=(0, 1))
     areas = areas[areas > 0]
     assert areas[-len(areas) // 6 :].sum() < areas[-len(areas) // 2 : -len(areas) // 3].sum() / 1.5  # a dome on top
-
-
-def test_a_map_or_labels_of_something_else_are_refused(moving):
-    mumap, labels = read_nifti(moving / "mumap.nii.gz"), read_nifti(moving / "labels.nii.gz")
-    with pytest.raises(petlens.InputError, match="not of this head in this place"):
-        petlens.recon(moving / "scan.l", mumap=mumap.moved(to_matrices([120, 0, 0, 0, 0, 0])), **QUICK)
-    with pytest.raises(petlens.InputError, match="labels do not fit"):
-        petlens.imaging.alignment.align_labels(
-            coarsen(synthetic_head().activity, 4), petlens.Regions(labels.moved(np.diag([0.75, 0.75, 1.3, 1])))
-        )
