@@ -16,12 +16,13 @@ import petlens
 from petlens.core.volume import Grid
 from petlens.io import petlink
 from petlens.io.nifti import read_nifti, write_nifti
+from petlens.judging.verdict import Judge
 from petlens.physics.joseph import Projector
-from petlens.reconstruction.osem import SUBSETS, Likelihood, osem
+from petlens.reconstruction.osem import SUBSETS, Likelihood, Schedule, osem
 from petlens.reconstruction.preview import image_grid, with_scatter
 from petlens.reconstruction.sensitivity import sensitivity
 from petlens.tracking.sinograms import short_frames
-from petlens.workflows.corrections import Corrections
+from petlens.workflows.corrections import Supplied, corrections_for
 
 SPAN_11_LINES = 344 * 252 * 837
 HISTOGRAM = (
@@ -100,10 +101,12 @@ def projector(bench):
         theirs / ours,
     )
     scan, mumap = petlens.read_scan(bench.scan("still100")), read_nifti(bench.head() / "mumap.nii.gz")
-    corrections, blocks = Corrections(scan, None, None, None, mumap, False), scan.blocks()
+    corrections = corrections_for(scan, Supplied(mumap=mumap, align_mumap=False), (0, scan.duration_s), Judge())
+    blocks = scan.blocks()
     model = with_scatter(corrections.model, blocks, corrections.head)[0]
     likelihood = Likelihood(model, sensitivity(model, blocks, image_grid(model, corrections.head, 2.0)))
-    ours_s, terms = timed(lambda: osem(likelihood, blocks, SUBSETS))[0], model.terms(scan.read(blocks[:2000]))
+    ours_s = timed(lambda: osem(likelihood, blocks, Schedule(SUBSETS, 1)))[0]
+    terms = model.terms(scan.read(blocks[:2000]))
     theirs_s = scan.prompts.sum() * sum(
         peer_projector(bench, Grid.centred((128, 128, 128), 2.0, np.zeros(3)), terms.starts_mm, terms.ends_mm)
     )

@@ -3,13 +3,14 @@
 from bench import Bench
 from cohort_check import cohort
 from detect_checks import information, paper
+from guard_checks import guards, guards_design
 from image_checks import audit, audit_long, audit_own, audit_seeds, recon
 from motion_checks import bound, mr, regression, study, tof, tracker
 from real_events import real
 
 MOTION = regression, tracker, bound, real, tof, mr, study
 IMAGES = recon, audit, audit_seeds, audit_long, audit_own
-CHECKS = {check.__name__: check for check in (*MOTION, information, paper, *IMAGES, cohort)}
+CHECKS = {check.__name__: check for check in (*MOTION, information, paper, *IMAGES, guards, guards_design, cohort)}
 
 
 if __name__ == "__main__":

@@ -1,0 +1,88 @@
+"""Subjects with kinetics, a neck, a chest and a coil, scanned on demand by the independent reference scanner."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import nibabel as nib
+import numpy as np
+
+ATLASES = {
+    "oasis": ("neuromorphometrics.nii.gz", "neuromorphometrics_labels.csv"),
+    "desikan": ("aparc+aseg_mni152.nii.gz", "aparc+aseg_labels.csv"),
+    "native": ("subject_aparc+aseg.mgz", "aparc+aseg_labels.csv"),
+}
+BRAIN_CENTRE_MNI_MM = np.array([0.0, -21.0, 9.0])
+
+
+@dataclass(frozen=True)
+class Subject:
+    """`start_s` counts from the injection, and `offset_mm` is the head's place about the isocentre."""
+
+    tracer: str
+    dose_mbq: float
+    start_s: int
+    duration_s: int
+    moves_per_min: float
+    seed: int = 0
+    head: str = "oasis"
+    scanner: str = "mmr"
+    offset_mm: tuple[float, float, float] = (4, -12, 6)
+
+
+def _varied(count, seed, heads):
+    """Every tracer in turn: at arrival, early and late; from 0.3 to 10 million prompts; still to very restless."""
+    random = np.random.default_rng(seed)
+    for number in range(count):
+        tracer = ("fdg", "raclopride", "amyloid")[number % 3]
+        start_s = (2700, 1500, 300, -10)[number // 3 % 4]
+        duration_s = int(random.choice([60, 90, 120]))
+        left = 0.5 ** (max(start_s, 0) / (6586 if tracer == "fdg" else 1222))
+        prompts = np.exp(random.uniform(np.log(3e5), np.log(1e7)))
+        yield Subject(
+            tracer,
+            round(float(prompts / duration_s / left / (2500 if tracer == "fdg" else 1900)), 1),
+            start_s,
+            duration_s,
+            float(random.choice([0, 1, 4, 10])),
+            seed + number,
+            heads[number % 5 % len(heads)],
+            str(random.choice(["mmr"] * 5 + ["signa", "signa", "vision", "hrrt"])),
+            tuple(np.round(random.uniform(-1, 1, 3) * (20, 25, 25)).tolist()),
+        )
+
+
+NAMED = {
+    "brief": Subject("fdg", 150, 2700, 40, 6),
+    "cylinder": Subject("cylinder", 210, 0, 25, 0),
+    "hour": Subject("raclopride", 20, -10, 3600, 0.5),
+}
+DESIGN = {f"design{number:02}": subject for number, subject in enumerate(_varied(12, 100, ["oasis"]))}
+UNSEEN = {f"unseen{number:02}": subject for number, subject in enumerate(_varied(36, 500, list(ATLASES)[::-1]))}
+SUBJECTS = NAMED | DESIGN | UNSEEN
+
+
+def atlas_of(bench, head):
+    """The atlas and its names. One person's own segmentation is first moved to where MNI space has the brain."""
+    atlas, names = (bench.shared / "data/atlas" / name for name in ATLASES[head])
+    if head != "native":
+        return atlas, names
+    if not (moved := bench.work / "native_atlas.nii.gz").exists():
+        image = nib.load(atlas)
+        labels, affine = np.asarray(image.dataobj, np.int16), image.affine.copy()
+        affine[:3, 3] += BRAIN_CENTRE_MNI_MM - nib.affines.apply_affine(affine, np.argwhere(labels).mean(0))
+        nib.save(nib.Nifti1Image(labels, affine), moved)
+    return moved, names
+
+
+def scanned(bench, name, subject=None) -> tuple[Path, Path]:
+    """The subject's folder, and its scan."""
+    subject, folder = subject or SUBJECTS[name], bench.work / "subjects" / name
+    if not (folder / "subject.json").exists():
+        options = ["--tracer", subject.tracer, "--dose-mbq", subject.dose_mbq, "--start", subject.start_s]
+        options += ["--duration", subject.duration_s, "--moves-per-min", subject.moves_per_min]
+        options += ["--seed", subject.seed, "--offset", *subject.offset_mm]
+        bench.reference("subject.py", *atlas_of(bench, subject.head), *options, "-o", folder)
+    prefix = folder / subject.scanner
+    if not prefix.with_suffix(".counts.tsv").exists():
+        bench.reference("acquire.py", folder, "--scanner", subject.scanner, "--seed", subject.seed, "-o", prefix)
+    return folder, prefix.with_suffix(".l.hdr" if subject.scanner == "mmr" else ".petsird")
