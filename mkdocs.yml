@@ -5,7 +5,7 @@ theme:
 nav:
   - index.md
   - Guides: [plan.md, correct.md, audit.md, cohorts.md]
-  - Reference: [conventions.md, files.md, scanners.md, methods.md, api.md]
+  - Reference: [conventions.md, files.md, checks.md, scanners.md, methods.md, api.md]
   - Evidence: [validation.md, performance.md, limits.md]
 plugins:
   - search

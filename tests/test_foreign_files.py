@@ -1,6 +1,7 @@
 """Files as scanners and other programs really write them."""
 
 import json
+import sys
 
 import nibabel as nib
 import numpy as np
@@ -116,8 +117,8 @@ def test_only_the_first_echos_unaligned_magnitude_gives_poses(tmp_path, ball_hea
     ("case", "twin"), [("enhanced_pet_dicom", "same_as_mr_class"), ("jpeg_lossless_dicom", "uncompressed")]
 )
 def test_enhanced_and_compressed_dicom(cases, case, twin):
-    if case.startswith("jpeg"):
-        pytest.importorskip("gdcm", reason="needs python-gdcm, the decoder")
+    if case.startswith("jpeg") and sys.version_info >= (3, 15):
+        pytest.skip("python-gdcm, the decoder, has no wheel for this Python")
     found, expected = (read_image(cases / case / name).volume for name in ("dicom", twin))
     np.testing.assert_allclose(found.affine, expected.affine, atol=1e-4)
     np.testing.assert_allclose(found.data, expected.data, rtol=1e-6)
