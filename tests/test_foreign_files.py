@@ -54,6 +54,9 @@ def test_fmriprep_25_confounds_hold_the_transposed_rotation(tmp_path, ball_head)
     )
     with pytest.raises(InputError, match=r"xfm\.txt"):
         read_realignment(table, image=image)
+    np.savetxt(table, [row], "%g", "\t", header=PARAMETERS, comments="")
+    with pytest.raises(InputError, match=r"xfm\.txt"):
+        read_realignment(table, image=image)
     about = {"GeneratedBy": [{"Name": "fMRIPrep", "Version": "25.1.3"}]}
     (tmp_path / "dataset_description.json").write_text(json.dumps(about))
     found, right = (read_realignment(path, image=image) for path in (table, tmp_path / "right.mat"))
@@ -88,6 +91,15 @@ def test_a_segmented_series_needs_its_time_per_volume(cases):
     found = list(map(Realigner(series.volumes[0]).pose, series.volumes[1::2]))
     true = read_pose_table(folder / "true_steps.tsv").at((series.onset_s + series.duration_s / 2)[1::2])
     assert error_mm(found, to_matrices(true), series.volumes[0]) < 0.5
+
+
+@pytest.mark.parametrize("dropped", ["RepetitionTimePreparation", "MRAcquisitionType"])
+def test_a_segmented_series_is_known_by_less(cases, tmp_path, dropped):
+    sidecar = json.loads((cases / "segmented_asl_time/asl.json").read_text()) | {"RepetitionTimeExcitation": 0.03}
+    (tmp_path / "asl.json").write_text(json.dumps({key: value for key, value in sidecar.items() if key != dropped}))
+    (tmp_path / "asl.nii.gz").symlink_to(cases / "segmented_asl_time/asl.nii.gz")
+    with pytest.raises(InputError, match="--tr"):
+        read_mr([tmp_path / "asl.nii.gz"])
 
 
 def test_poses_do_not_follow_the_contrast_of_an_asl_series(cases):

@@ -139,3 +139,10 @@ def test_mr_bursts_are_put_in_order_across_midnight(tmp_path, ball_head):
 def test_a_time_step_of_2000_seconds_is_not_guessed_at(shared):
     with pytest.raises(InputError, match="--tr"):
         read_mr([shared / "data/mr/example4d.nii.gz"])
+
+
+def test_our_dicom_comes_back_in_place_whatever_the_bed_position(tmp_path, ball_head):
+    sidecar = {"FrameTimesStart": [0], "FrameDuration": [60], "CorrectedImage": ["ATTN"], "Units": "cps/mL"}
+    write_dicom(tmp_path / "dicom", ball_head[1], sidecar | {"TracerRadionuclide": "n/a"})
+    back = read_image(tmp_path / "dicom", Acquisition(bed_mm=-19)).volume
+    np.testing.assert_allclose(back.centroid_mm(), ball_head[1].centroid_mm(), atol=0.01)

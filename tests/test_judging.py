@@ -38,6 +38,7 @@ WRONG_POSES = {
     "inverted": inverted,
     "like ms": lambda poses: replace(poses, onset_s=poses.onset_s * 1000, duration_s=poses.duration_s * 1000),
     "cover only 2": lambda poses: poses[poses.onset_s < 2.5],
+    "rows cover only": lambda poses: poses[abs(poses.onset_s - 5) > 4.5],
 }
 
 
@@ -178,3 +179,27 @@ def test_recon_takes_the_map_from_a_folder(still, tmp_path):
     result = petlens.recon(tmp_path, align_mumap=False, voxel_mm=8, iterations=1)
     assert "ATTN" in result.sidecar["CorrectedImage"]
     np.testing.assert_allclose(resample(result.mumap, mumap.grid).data, mumap.data, atol=1e-3)
+
+
+def test_poses_are_tested_beyond_a_window_in_which_the_head_is_still(brief):
+    with pytest.raises(InputError, match="inverted"):
+        petlens.recon(brief / "scan.l", inverted(read_pose_table(brief / "true_pose.tsv")), start_s=8.5, **QUICK)
+
+
+def test_a_sparse_window_keeps_the_map_where_the_head_was_then(brief):
+    """The head lies at the map until 2.8 s, and up to 12 mm away from it in the rest of the scan."""
+    result = petlens.recon(brief / "scan.l", mumap=HEAD.mumap, start_s=1, stop_s=2.5, voxel_mm=8, iterations=1)
+    assert apart_mm(result.mumap, HEAD.mumap) < 2
+
+
+@pytest.mark.parametrize("names", [{0: "pole", 1: "insula", 2: "cuneus"}, {1: "Background", 2: "pole", 3: "insula"}])
+def test_other_tables_that_are_out_of_step(ball_head, names):
+    with pytest.raises(InputError, match="shifted by one"):
+        petlens.detect(ball_head[0], names=names, uptake={1: 1, 2: 2}, scanner="mmr", events=1e6)
+
+
+@pytest.mark.parametrize("name", ["SFG_{}_7_1", "caudate [{}]", "ctx-{}h-insula", "{}_V1_ROI"])
+def test_a_side_is_known_anywhere_in_a_name(ball_head, name):
+    with pytest.raises(InputError, match="swapped"):
+        names = {1: name.format("r"), 2: name.format("l")}
+        petlens.detect(ball_head[0], names=names, uptake={1: 1, 2: 2}, scanner="mmr", events=1e6)

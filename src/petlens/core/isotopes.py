@@ -8,7 +8,7 @@ from petlens.core.errors import InputError
 
 MINUTE_S, HOUR_S, DAY_S = 60, 3600, 86400
 HALF_LIFE_TOLERANCE = 0.03  # vendors' tables differ by up to 2%, and no two isotopes here are this close
-BRANCHING_TOLERANCE = 0.05  # some headers round a fraction of 0.967 to 1
+BRANCHING_TOLERANCE = 0.04  # some headers round a fraction of 0.967 to 1, and older tables differ by nearly as much
 
 
 @dataclass(frozen=True)
@@ -46,9 +46,9 @@ F18 = ISOTOPES[3]
 def named(text: str) -> Isotope | None:
     """By any usual spelling, such as F-18, 18F, [18F], Fluorine-18 or ^18^Fluorine, or by its code."""
     numbers, words = re.findall(r"\d+", text), set(re.findall("[a-z]+", text.lower()))
-    for isotope in ISOTOPES:
+    for isotope in reversed(ISOTOPES):  # so that Ge-68/Ga-68 is the parent
         symbol, mass = str(isotope.name).lower().split("-")
-        if text == isotope.code or (numbers == [mass] and words & {symbol, isotope.element.lower()}):
+        if text == isotope.code or (set(numbers) == {mass} and words & {symbol, isotope.element.lower()}):
             return isotope
     return None
 
@@ -87,7 +87,7 @@ def recorded(name: str, half_life_s: float | None, branching: float | None, sour
             f"{source} names {isotope.name}, whose half-life is {isotope.half_life_s:.6g} s, but gives "
             f"{half_life_s:g} s{mistake and f', which is {mistake}'}: {remedy}"
         )
-    if branching and not math.isclose(branching, isotope.branching or 0, rel_tol=BRANCHING_TOLERANCE):
+    if branching and not math.isclose(branching, isotope.branching or 0, abs_tol=BRANCHING_TOLERANCE):
         raise InputError(
             f"{source} is of {isotope.name}, whose branching fraction is {isotope.branching}, but gives "
             f"{branching:g}: {remedy}"

@@ -7,8 +7,10 @@ import numpy as np
 from petlens.core.errors import InputError
 from petlens.core.regions import Regions, plain_name
 
-BACKGROUND = re.compile(r"unknown|back ?ground|unlabell?ed|undefined|none|clear label|air|outside|^bg$|^[\W0]*$")
-SIDES = {"left": re.compile(r"\b(left|lh)\b|^l\b|\bl$"), "right": re.compile(r"\b(right|rh)\b|^r\b|\br$")}
+BACKGROUND = re.compile(
+    r"unknown|back ?ground|unlabell?ed|undefined|none|clear label|\bair\b|outside|medial wall|no label|^bg$|^[\W0]*$"
+)
+SIDES = {"left": re.compile(r"\bleft|\blh?\b"), "right": re.compile(r"\bright|\brh?\b")}
 SWAPPED_MM = 4.0  # the two halves of a midline structure can seem to cross by less, in a head that lies turned
 SPECK_ML = 0.1  # a label under this may be a few stray voxels, anywhere
 
@@ -16,8 +18,18 @@ SPECK_ML = 0.1  # a label under this may be a few stray voxels, anywhere
 def check_indices(regions: Regions) -> None:
     """Refuse a table of names that is of other labels, or counts from another number than they do."""
     labels, listed = set(regions.indices.tolist()), set(regions.known_names)
-    if 0 in listed and BACKGROUND.search(plain_name(regions.known_names[0])):
-        listed.remove(0)
+    background = {index for index in listed & {0, 1} if BACKGROUND.search(plain_name(regions.known_names[index]))}
+    listed -= background & {0}
+    if 0 in listed and labels <= {index + 1 for index in listed}:
+        raise InputError(
+            f"the names are shifted by one against the labels: index 0 is the background, but is named "
+            f"{regions.known_names[0][:40]!r}. Add 1 to every index in the table, or delete that row if it is no region"
+        )
+    if background == {1} and labels <= {index - 1 for index in listed}:
+        raise InputError(
+            "the names are shifted by one against the labels: the background is at index 1, and must be at 0. Take 1 "
+            "from every index in the table"
+        )
     for step, unnamed, spare in ((1, max(labels), min(listed, default=0)), (-1, min(labels), max(listed, default=0))):
         if unnamed in listed or spare in labels or len(listed) > 2 * len(labels):  # a whole colour table fits any shift
             continue
@@ -35,7 +47,7 @@ def check_sides(regions: Regions) -> None:
     x_mm, volumes_ml, names = regions.centroids_mm[:, 0], regions.volumes_ml, regions.names
     groups: dict[str | None, dict[str, list[int]]] = {}
     for row, name in enumerate(names):
-        words = plain_name(re.sub(r"(?<=[a-z])(?=[A-Z])|[.,()]", " ", name))
+        words = plain_name(re.sub(r"(?<=[a-z])(?=[A-Z])|[^\w\s]", " ", name))
         sides = [side for side, word in SIDES.items() if word.search(words)]
         if len(sides) == 1 and volumes_ml[row] >= SPECK_ML:
             for group in (SIDES[sides[0]].sub("", words), None):

@@ -67,6 +67,8 @@ def read_dicom_image(files: list[Path], acquisition: Acquisition) -> Image:
         raise InputError(f"{name} holds {count} volumes, as frames or echoes, where one is needed")
     (series,) = found
     to_scanner = acquisition.from_dicom(mr=series.description.startswith("MR"))
+    if "PETLENS" in series.description and series.description.startswith("PT"):  # ours is about the isocentre already
+        to_scanner = np.eye(4)
     unit = "HU" if series.description.startswith("CT") else "1e-4/cm" if is_mumap(series.description) else ""
     return Image(series.volumes[0].moved(to_scanner), name, files, unit, series.tube_kv)
 

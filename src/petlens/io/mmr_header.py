@@ -34,8 +34,10 @@ SECONDS = {
     "minutes": MINUTE_S,
     "h": HOUR_S,
     "hours": HOUR_S,
+    "d": DAY_S,
+    "days": DAY_S,
 }
-BECQUERELS = {"": 1.0, "bq": 1.0, "kbq": 1e3, "mbq": 1e6, "mci": 3.7e7}
+BECQUERELS = {"": 1.0, "bq": 1.0, "kbq": 1e3, "mbq": 1e6, "gbq": 1e9, "uci": 3.7e4, "mci": 3.7e7}
 
 
 def kind_of(header: Header) -> str:

@@ -99,7 +99,9 @@ def _read(path: Path, tr_s: float | None) -> list[MrSeries]:
         return [_read_nifti(path, tr_s)]
     if not (groups := dicom_images.series_at(path)):
         raise InputError(f"{path} holds no DICOM images")
-    return [_from_dicom(series, files, tr_s) for files in groups for series in dicom_images.read_series(files)]
+    if not (found := [_from_dicom(each, files, tr_s) for files in groups for each in dicom_images.read_series(files)]):
+        raise InputError(f"{path} holds only localizer images")
+    return found
 
 
 def _is_later_echo(part: MrSeries, other: MrSeries) -> bool:

@@ -14,6 +14,7 @@ from petlens.io.sidecars import times_in
 CLOCK = re.compile(r"(\d\d?):(\d\d?):(\d\d?(?:\.\d*)?)")
 DICOM_CLOCK = re.compile(r"(\d\d)(\d\d)(\d\d(?:\.\d*)?)")
 SECONDS_PER_UNIT = {"sec": 1.0, "msec": 1e-3}
+SEQUENCE_KEYS = ("ImageType", "SequenceName", "PulseSequenceType", "PulseSequenceDetails")
 VOLUME_S = (0.05, 120.0)
 
 
@@ -42,8 +43,15 @@ def _intervals_s(image: Any, sidecar: dict[str, Any], count: int, path: Path) ->
         return times_in(sidecar, key, count, path, each=True) if key in sidecar else np.full(count, default)
 
     repeats_s, prepared_s = each("RepetitionTime"), each("RepetitionTimePreparation")
-    of_volume = (repeats_s > 1.5 * np.fmax(prepared_s, each("RepetitionTimeExcitation"))).all()
-    if str(sidecar.get("MRAcquisitionType")).upper() == "3D" and "NumberShots" not in sidecar and not of_volume:
+    sequence = " ".join(str(sidecar.get(key, "")) for key in SEQUENCE_KEYS).upper()
+    # ASL prepares each shot anew, so its excitations say nothing of how many shots a volume takes.
+    is_asl = "ASL" in sequence or "ArterialSpinLabelingType" in sidecar
+    of_volume = (
+        repeats_s > 1.5 * (prepared_s if is_asl else np.fmax(prepared_s, each("RepetitionTimeExcitation")))
+    ).all()
+    if re.search("3D|GRASE", str(sidecar.get("MRAcquisitionType") or sequence).upper()) and not (
+        of_volume or "NumberShots" in sidecar
+    ):
         raise segmented(path)
     if of_volume or ("RepetitionTime" in sidecar and "NumberShots" not in sidecar and not np.ptp(prepared_s) > 0):
         return repeats_s

@@ -10,6 +10,7 @@ from petlens.core.errors import InputError
 
 Written = Collection[tuple[str, str]]  # each file's name within its folder, and its SHA-256 when it was written
 FILE_CLOCK_S = 2.0  # the coarsest step in which a common file system keeps times
+WRITING_S = 120.0  # from a stage's first file to its last, at most
 
 
 @lru_cache(maxsize=4096)
@@ -36,10 +37,12 @@ def is_inside(name: str) -> bool:
 def checksums_by_age(root: Path, names: Iterable[str], record: Path) -> dict[str, str]:
     """Checksums for a record of format 1, which lists files without them.
 
-    A record is written after its files, so a file that is newer has been changed. It gets a checksum that fits nothing.
+    The files were written together, and then the record. One that is newer than the record, or much newer than the
+    oldest of them, has been changed. It gets a checksum that fits nothing.
     """
-    latest_s = record.stat().st_mtime + FILE_CLOCK_S
     paths = {name: root / name for name in names if is_inside(name)}
+    together_s = [path.stat().st_mtime + WRITING_S for path in paths.values() if path.is_file()]
+    latest_s = min([record.stat().st_mtime + FILE_CLOCK_S, *together_s])
     return {
         name: sha256(path) if path.is_file() and path.stat().st_mtime <= latest_s else ""
         for name, path in paths.items()

@@ -21,7 +21,7 @@ from petlens.core.volume import Grid, Volume
 from petlens.io.nifti import grid_of, open_image, voxels_of, write_nifti
 from petlens.io.pose_table import check_units
 from petlens.io.sidecars import generated_by
-from petlens.io.tables import find_table, read_numbers, read_table
+from petlens.io.tables import NUMBER, find_table, read_numbers, read_table
 from petlens.io.text import PathLike, existing_file
 from petlens.io.transforms import afni_axes, fsl_axes, itk_text, read_itk, read_lta
 
@@ -129,6 +129,19 @@ def _fmriprep25(path: Path, images: _Images) -> Array:
     return _from_fsl(matrices, images)
 
 
+def _copied_from_mcflirt(path: Path) -> bool:
+    """MCFLIRT prints six digits. Other columns must hold more, or the whole table may have been rounded since."""
+
+    def rounded(values: Array) -> bool:
+        return np.allclose(values, [float(f"{value:.6g}") for value in values], 1e-12, 0)
+
+    table = read_table(path, PARAMETERS)
+    motion = table.numbers(*PARAMETERS).ravel()
+    others = np.array([float(cells[-1]) for cells in table.cells.values() if NUMBER.fullmatch(cells[-1])])
+    fixed_decimals = np.allclose(motion, motion.round(7), 1e-12, 0)
+    return rounded(motion) and not fixed_decimals and not rounded(others)
+
+
 def _fmriprep(path: Path, images: _Images) -> Array:
     """The table does not say which version wrote it. The dataset may, and so may the six digits that MCFLIRT prints."""
     program, major = generated_by(path)
@@ -136,9 +149,8 @@ def _fmriprep(path: Path, images: _Images) -> Array:
         return _petprep(path, images)
     if program == "fmriprep" and major is not None:
         return (_fmriprep24 if major < 25 else _fmriprep25)(path, images)
-    old, new, values = _fmriprep24(path, images), _fmriprep25(path, images), np.ravel(_confounds(path))
-    six_digits = np.allclose(values, [float(f"{value:.6g}") for value in values], 1e-12, 0)
-    if six_digits and not np.allclose(values, values.round(7), 1e-12, 0):  # and not a fixed number of decimals
+    old, new = _fmriprep24(path, images), _fmriprep25(path, images)
+    if _copied_from_mcflirt(path):
         return old
     if (apart_mm := displacement_mm(old, new, brain_points_mm(images.grids[0].centre_mm)).max()) > SAME_POSE_MM:
         raise InputError(

@@ -81,6 +81,10 @@ def search_folder(path: Path) -> dict[str, list[Path]]:
     from petlens.io.images import is_mumap
 
     found: dict[str, list[Path]] = {kind: [] for kind in ("list-mode", *COMPANIONS)}
+
+    def add_map(file: Path, words: str) -> None:
+        found["hardware" if "HARDWARE" in words else "mumap"].append(file)
+
     for count, file in enumerate(path.rglob("*")):
         if count > MOST_FILES:
             raise InputError(f"{path} holds over {MOST_FILES:,} files: give the scan's own folder")
@@ -89,10 +93,12 @@ def search_folder(path: Path) -> dict[str, list[Path]]:
         name = file.name.upper()
         if name.lower().endswith(MUMAP_SUFFIXES):
             if is_mumap(name) or "HARDWARE" in name:
-                found["hardware" if "HARDWARE" in name else "mumap"].append(file)
+                add_map(file, name)
         elif is_petsird(file) or (name.endswith(".BLF") and is_hdf5(file)):
             found["list-mode"].append(file)
         elif (header := find_export(file)[0]) is not None:
             found.setdefault(mmr_header.kind_of(header), []).append(file)
-    found["mumap"] += [files[0] for files in group_series(path) if is_mumap(description_of(files[0]))]
+    for file, *_ in group_series(path):
+        if is_mumap(description := description_of(file)):
+            add_map(file, description)
     return {kind: sorted(files) for kind, files in found.items()}

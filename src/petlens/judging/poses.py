@@ -23,6 +23,8 @@ SLIP_MM = 0.5  # a known slip is refused from this size on,
 SLIP_SHARE = 0.45  # if undoing it leaves no more than this share of the error
 SLIP_EVIDENCE = 50.0  # and lowers χ² by this much
 LEAST_COVERED = 0.5  # of the prompts, between the first pose and the last
+GAPPED_MM, ROW_REACH_S = 1.0, 1.0  # the limit for poses whose rows, each widened by this, hold less than that share
+LEAST_ROW_MS = 8.0  # rows this far apart that run on for a hundred scans are not in seconds
 BURST_TRUES, MOST_BURSTS, FEWEST_BURSTS = (4e4, 1.5e5), 90, 4
 MOST_LAGS = 600
 
@@ -49,6 +51,12 @@ class Measured:
     variances: Array
     times_s: Array
     centre_mm: Array
+
+    @property
+    def poses(self) -> Poses:
+        """About the isocentre."""
+        matrices = about(to_matrices(self.parameters), self.centre_mm)
+        return Poses(self.times_s[:, 0], np.ptp(self.times_s, axis=1), to_parameters(matrices))
 
     def misfit(self, given: Poses) -> tuple[float, float]:
         """How far poses are out, in mm beyond what noise explains, and their χ². The choice of reference is fitted."""
@@ -113,6 +121,9 @@ def _slips(given: Poses, measured: Measured) -> Iterator[tuple[str, Poses]]:
         replace(given, onset_s=given.onset_s * 60, duration_s=given.duration_s * 60),
     )
     first_s, last_s = measured.times_s.min(), measured.times_s.max()
+    if given.middle_s[-1] > 100 * last_s:
+        in_seconds = replace(given, onset_s=given.onset_s / 1000, duration_s=given.duration_s / 1000)
+        yield "their times look like ms, and must be in s", in_seconds
     lags_s = np.linspace(first_s - given.middle_s[-1], last_s - given.middle_s[0], MOST_LAGS)
     brief = replace(measured, times_s=measured.times_s[:, 1::4] if measured.times_s.shape[1] > 4 else measured.times_s)
     for _ in range(2):
@@ -142,17 +153,21 @@ def _slip_in(given: Poses, measured: Measured, moved_mm: float) -> tuple[float, 
     return max(found)[2:] if found else (0.0, "")
 
 
-def compare(given: Poses, measured: Measured) -> Verdict:
+def compare(given: Poses, measured: Measured, held: float = 1.0) -> Verdict:
+    """`held` is the share of the counts that fall in the poses' rows."""
     error_mm, moved_mm = measured.misfit(given)[0], measured.misfit(Poses.still(1))[0]
     account = f"they follow the motion in the events, of {moved_mm:.1f} mm, to {error_mm:.1f} mm beyond noise"
     slip, cause = _slip_in(given, measured, moved_mm) if error_mm > SLIP_MM / 2 else (0.0, "")
     still = np.linalg.norm(_moved_mm(given, measured.times_s)) < WRONG_SHARE * moved_mm
     strain = max(slip, error_mm / (MISSED_MM if still else max(WRONG_MM, WRONG_SHARE * moved_mm)))
+    strain = max(strain, error_mm / GAPPED_MM * (held < LEAST_COVERED))
     if strain <= 1:
         return Verdict("poses", account, strain)
     if slip <= 1:
         cause = "check that they are of this scan and cover it, in s, mm and radians, and not inverted"
         cause = "they show next to none, as do those of a series that has already been realigned" if still else cause
+        if held < LEAST_COVERED:
+            cause = f"their rows cover only {held:.0%} of the counts: give them to `run`, which tracks the rest"
     return Verdict(
         "poses", account, strain, f"the poses differ from the motion in the events by {error_mm:.1f} mm; {cause}"
     )
@@ -176,24 +191,30 @@ def examine_rows(given: Poses, tracked: Poses, edges_s: Array, centre_mm: Array)
 def examine_clock(given: Poses, duration_s: float) -> Verdict | None:
     """A verdict on poses whose times can only be milliseconds; else None."""
     last_s = given.onset_s[-1] + given.duration_s[-1]
-    if len(given) > 2 and last_s > 100 * duration_s and np.median(np.diff(given.onset_s)) > max(duration_s / 4, 10):
+    if len(given) > 2 and last_s > 100 * duration_s and np.median(np.diff(given.onset_s)) > LEAST_ROW_MS:
         spans = f"the poses run to {last_s:,.0f} and the scan to {duration_s:g} s"
         objection = f"{spans}: their times look like ms, and must be in s"
         return Verdict("poses", "their times look like ms", np.inf, objection)
     return None
 
 
-def examine_poses(scan: Scan, given: Poses, blocks: Array) -> Verdict:
-    """For poses that are to be undone in `blocks`."""
+def _held(given: Poses, times_s: Array) -> float:
+    """The share of some moments that fall in or near a row."""
+    begun = np.searchsorted(given.onset_s - ROW_REACH_S, times_s, "right") - 1
+    return float(np.mean((begun >= 0) & (times_s <= (given.onset_s + given.duration_s)[begun] + ROW_REACH_S)))
+
+
+def examine_poses(scan: Scan, given: Poses, blocks: Array, telling: Array) -> Verdict:
+    """For poses that are to be undone in `blocks`. They are tested on all the `telling` ones, which place the head."""
     if (verdict := examine_clock(given, scan.duration_s)) is not None:
         return verdict
     first_s, last_s = given.onset_s[0], given.onset_s[-1] + given.duration_s[-1]
     covered = scan.prompts_in(np.intersect1d(blocks, scan.blocks(first_s, last_s))) / scan.prompts_in(blocks)
-    measured = measure(scan, blocks)
+    measured = measure(scan, telling)
     verdict = (
         Verdict("poses", "not tested: the counts are too few to track", tested=False)
         if measured is None
-        else compare(given, measured)
+        else compare(given, measured, _held(given, scan.quantile_times_s(blocks)))
     )
     if covered >= LEAST_COVERED or "times" in (verdict.objection or ""):
         return verdict

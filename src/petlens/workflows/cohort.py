@@ -98,7 +98,8 @@ def bids(
         freesurfer: FreeSurfer's subjects folder, if it is not under derivatives/.
         scheduler: the address of a running Dask scheduler, in place of a local cluster.
         workers: processes in the local cluster; with 1, scans run here, one by one.
-        **options: options of `run`, and `use_mr=False` to take no poses from MR series.
+        **options: options of `run`; `orientation` and `isotope`, as in `read_scan`; and `use_mr=False` to take no
+            poses from MR series.
     """
     root, out = Path(bids_dir).resolve(), Path(out_dir).resolve()
     if level not in ("participant", "group"):

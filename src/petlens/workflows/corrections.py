@@ -6,26 +6,25 @@ import numpy as np
 
 from petlens.core.efficiency import Efficiency
 from petlens.core.errors import InputError
-from petlens.core.poses import Poses, spread_mm, to_matrices
+from petlens.core.poses import Poses, to_matrices
 from petlens.core.scan import Scan
 from petlens.core.volume import Volume
 from petlens.io.mmr_norm import Norm
 from petlens.io.petlink import SINGLES_BUCKETS
 from petlens.judging.mumap import examine_mumap
 from petlens.judging.orientation import Ends, examine_orientation
-from petlens.judging.poses import examine_poses
+from petlens.judging.poses import examine_poses, measure
 from petlens.judging.skin import EMISSION_PROMPTS, Emission
 from petlens.judging.verdict import Judge, Verdict
 from petlens.physics.attenuation import Attenuation
 from petlens.physics.singles import estimate_singles
 from petlens.reconstruction.model import Model
 from petlens.reconstruction.preview import find_head, survey
-from petlens.tracking.sinograms import short_frames
-from petlens.tracking.tracker import track
 
 SINGLES_PROMPTS = 3e8
 MIN_PROMPTS = 1000
-STILL_MM = 1.5  # less motion than this does not blur the head's outline
+STILL_MM = 1.0  # less motion than this does not blur or move the head's outline
+WIDENED = 1.05  # times a window's own prompts
 NOT_MADE = {
     "ATTN SCAT": (
         "There is no attenuation map: the image is not corrected for attenuation or scatter, and is not quantitative."
@@ -107,31 +106,43 @@ def _telling_window_s(scan: Scan, poses: Poses | None, window_s: tuple[float, fl
     return min(scan.start_ms[ends[0]] / 1000, window_s[0]), max(scan.times_s(ends)[1] + 1e-3, window_s[1])
 
 
-def _placed_mumap(model: Model, head: Volume, ends: Ends, supplied: Supplied) -> tuple[Verdict, Volume, float | None]:
-    """A head that moved has no one outline, so without poses a map that fails is tested again on the tracked head."""
-    assert supplied.mumap is not None
-    scan, blocks = model.scan, model.scan.blocks(*model.window_s)
-    given = supplied.mumap, scan.acquisition.from_dicom(mr=False), ends.shows_skin, supplied.align_mumap
-    found = examine_mumap(Emission.of(model, blocks, head), *given)
-    if found[0].objection is None or supplied.poses is not None:
-        return found
-    try:
-        poses = track(scan, short_frames(scan, max(1.0, scan.duration_s / 200))).smoothed()
-    except InputError:
-        return found
-    moments = poses.at(scan.quantile_times_s(blocks))
-    if spread_mm(np.cov(moments.T)) < STILL_MM:
-        return found
-    steadied = replace(model, poses=poses.composed(np.eye(4), np.linalg.inv(to_matrices(moments.mean(0)))))
-    return examine_mumap(Emission.of(steadied, blocks, head), *given)
+def _steadied(model: Model, window_s: tuple[float, float]) -> Model | None:
+    """The model with the head's motion undone, to its mean position in a window. None if no motion can be seen."""
+    scan = model.scan
+    if (measured := measure(scan, scan.blocks(*model.window_s))) is None:
+        return None
+    if measured.misfit(Poses.still(scan.duration_s))[0] < STILL_MM:
+        return None
+    mean = to_matrices(measured.poses.at(scan.quantile_times_s(scan.blocks(*window_s))).mean(0))
+    return replace(model, poses=measured.poses.composed(np.eye(4), np.linalg.inv(mean)))
+
+
+def _placed_mumap(
+    model: Model, head: Volume, ends: Ends, supplied: Supplied, window_s: tuple[float, float]
+) -> tuple[Verdict, Volume, float | None]:
+    """Without poses, motion is undone if it could mislead: if the map fails, or events beyond the window place it."""
+    scan, mumap, blocks = model.scan, supplied.mumap, model.scan.blocks(*model.window_s)
+    assert mumap is not None
+
+    def examined(model: Model) -> tuple[Verdict, Volume, float | None]:
+        from_dicom = scan.acquisition.from_dicom(mr=False)
+        return examine_mumap(Emission.of(model, blocks, head), mumap, from_dicom, ends.shows_skin, supplied.align_mumap)
+
+    if supplied.poses is not None:
+        return examined(model)
+    if scan.prompts_in(blocks) > WIDENED * scan.prompts_in(scan.blocks(*window_s)):
+        return examined(_steadied(model, window_s) or model)
+    found = examined(model)
+    return examined(steadied) if found[0].objection and (steadied := _steadied(model, window_s)) else found
 
 
 def corrections_for(scan: Scan, supplied: Supplied, window_s: tuple[float, float], judge: Judge) -> Corrections:
     """The corrections for images within a window, in the reference position of the poses."""
     if scan.prompts_in(scan.blocks()) < MIN_PROMPTS:
         raise InputError(f"the scan holds under {MIN_PROMPTS:,} prompts, too few for an image")
+    telling_s = _telling_window_s(scan, supplied.poses, window_s)
     if supplied.poses is not None and not supplied.tracked:
-        judge.accept(examine_poses(scan, supplied.poses, scan.blocks(*window_s)))
+        judge.accept(examine_poses(scan, supplied.poses, scan.blocks(*window_s), scan.blocks(*telling_s)))
     singles = estimate_singles(scan, scan.blocks(), SINGLES_PROMPTS)
     if supplied.norm is not None:
         efficiency, source = supplied.norm.efficiency(scan.scanner), "the norm file"
@@ -141,7 +152,7 @@ def corrections_for(scan: Scan, supplied: Supplied, window_s: tuple[float, float
         efficiency = Efficiency.of_crystals(singles.efficiency)
         source = "geometry, and crystals estimated from the delayeds"
     poses = Poses.still(scan.duration_s) if supplied.poses is None else supplied.poses
-    model = Model(scan, poses, efficiency, singles.rates, window_s=_telling_window_s(scan, supplied.poses, window_s))
+    model = Model(scan, poses, efficiency, singles.rates, window_s=telling_s)
     if supplied.hardware is not None:
         model = replace(model, hardware=Attenuation.of(supplied.hardware, scan.scanner.max_slope, 3.5, 126))
     surveyed = survey(model, scan.blocks(*model.window_s))
@@ -151,6 +162,6 @@ def corrections_for(scan: Scan, supplied: Supplied, window_s: tuple[float, float
         return Corrections(model, head, supplied, source)
     if supplied.guessed:
         return Corrections(model.with_mumap(supplied.mumap), head, supplied, source)
-    verdict, mumap, shift_mm = _placed_mumap(model, head, ends, supplied)
+    verdict, mumap, shift_mm = _placed_mumap(model, head, ends, supplied, window_s)
     judge.accept(verdict)
     return Corrections(model.with_mumap(mumap), head, supplied, source, shift_mm)

@@ -205,12 +205,9 @@ def process(scan: BidsScan, out: Path, options: Mapping[str, Any]) -> None:
         raise InputError(scan.fault)
     key, saved = _key(scan, options), out / "logs" / scan.name
     _check_publishable(scan, out)
-    given: dict[str, Any] = {
-        **scan.files,
-        **options,
-        "scan": read_scan(scan.files["scan"]),
-        "resume": saved / ".stages",
-    }
+    given: dict[str, Any] = {**scan.files, **options, "resume": saved / ".stages"}
+    stated = {name: given.pop(name, None) for name in ("orientation", "isotope")}
+    given["scan"] = read_scan(scan.files["scan"], **stated)
     check_output(saved, "run", given)
     if "labels" not in given:
         given.pop("names", None)
