@@ -56,6 +56,13 @@ def test_turns_of_a_twentieth_of_a_degree_are_not_taken_as_radians(still, tmp_pa
     assert "in degrees" in refused(*line, "-o", tmp_path / "out")
 
 
+def test_wild_poses_do_not_pass_for_uncertain_ones(brief):
+    poses = read_pose_table(brief / "true_pose.tsv")
+    wild = poses.parameters + np.outer(np.sin(9 * poses.onset_s), [0, 0, 0, 0.5, 0.5, 0.5])
+    with pytest.raises(InputError, match="differ from the motion"):
+        petlens.recon(brief / "scan.l", replace(poses, parameters=wild), **QUICK)
+
+
 def test_a_trusted_input_is_used_and_the_objection_is_kept(brief):
     poses = inverted(read_pose_table(brief / "true_pose.tsv"))
     result = petlens.recon(brief / "scan.l", poses, stop_s=6, trust=["poses"], voxel_mm=8, iterations=1)

@@ -27,6 +27,7 @@ GAPPED_MM, ROW_REACH_S = 1.0, 1.0  # the limit for poses whose rows, each widene
 LEAST_ROW_MS = 8.0  # rows this far apart that run on for a hundred scans are not in seconds
 BURST_TRUES, MOST_BURSTS, FEWEST_BURSTS = (4e4, 1.5e5), 90, 4
 MOST_LAGS = 600
+MOST_SWING_MM = 4.0  # within one burst
 
 
 @dataclass(eq=False, kw_only=True)
@@ -62,9 +63,9 @@ class Measured:
         """How far poses are out, in mm beyond what noise explains, and their χ². The choice of reference is fitted."""
         moments = to_parameters(about(to_matrices(given.at(self.times_s)), -self.centre_mm))
         changes = to_parameters(np.linalg.inv(to_matrices(self.parameters)) @ to_matrices(moments.mean(1))) * SURFACE_MM
-        variances = (
-            self.variances + moments.var(1) / 4
-        ) * SURFACE_MM**2  # a moving head is not found quite at its mean
+        # A moving head is not found quite at its mean. The cap keeps wild poses from excusing themselves.
+        swings_mm = np.minimum(moments.std(1) * SURFACE_MM, MOST_SWING_MM)
+        variances = self.variances * SURFACE_MM**2 + swings_mm**2 / 4
         weights = 1 / (variances + np.median(variances, axis=0))
         squares = (changes - np.average(changes, axis=0, weights=weights)) ** 2
         fixed = np.median(self.variances * SURFACE_MM**2, axis=0) < 10**2
@@ -133,31 +134,32 @@ def _slips(given: Poses, measured: Measured) -> Iterator[tuple[str, Poses]]:
         yield f"their clock is out: add {best_s:+.1f} s to their times", replace(given, onset_s=given.onset_s + best_s)
 
 
-def _slip_in(given: Poses, measured: Measured, moved_mm: float) -> tuple[float, str]:
-    """The strain from the best of the known mistakes, and its description."""
-    error_mm, misfit = measured.misfit(given)
-    spread_mm = _moved_mm(given, measured.times_s)
-    candidates = (
-        [(cause, poses, min(error_mm, moved_mm)) for cause, poses in _slips(given, measured)] if moved_mm else []
-    )
-    if np.linalg.norm(spread_mm[3:]) > 4 * np.linalg.norm(
-        spread_mm[:3]
-    ):  # a head turns about its back, and so shifts too
+def _slip_in(given: Poses, measured: Measured) -> tuple[float, str]:
+    """The strain from the best of the known mistakes, and its description.
+
+    Undoing one must also explain motion that is really there, or any that flattens noisy poses would seem to.
+    """
+    (error_mm, misfit), (moved_mm, still) = measured.misfit(given), measured.misfit(Poses.still(1))
+    # Inverted poses err by twice the motion, so by four times its χ².
+    candidates = [(cause, poses, min(error_mm, moved_mm), still, 4) for cause, poses in _slips(given, measured)]
+    shifts_mm, turns_mm = np.linalg.norm(_moved_mm(given, measured.times_s).reshape(2, 3), axis=1)
+    if turns_mm > 4 * shifts_mm:  # a head turns about its back, and so shifts too
         in_radians = replace(given, parameters=given.parameters * ([1] * 3 + [np.pi / 180] * 3))
-        candidates.append(("their turns are in degrees, and must be in radians", in_radians, error_mm))
+        candidates.append(("their turns are in degrees, and must be in radians", in_radians, error_mm, misfit, 1))
     found = []
-    for cause, poses, to_explain_mm in candidates:
+    for cause, poses, to_explain_mm, baseline, weight in candidates:
         left_mm, left = measured.misfit(poses)
-        strain = min(error_mm / SLIP_MM, SLIP_SHARE * to_explain_mm / (left_mm + 1e-3), (misfit - left) / SLIP_EVIDENCE)
+        evidence = min(misfit - left, weight * (baseline - left)) / SLIP_EVIDENCE
+        strain = min(error_mm / SLIP_MM, SLIP_SHARE * to_explain_mm / (left_mm + 1e-3), evidence)
         found.append((strain > 1, -left if strain > 1 else strain, strain, cause))
-    return max(found)[2:] if found else (0.0, "")
+    return max(found)[2:]
 
 
 def compare(given: Poses, measured: Measured, held: float = 1.0) -> Verdict:
     """`held` is the share of the counts that fall in the poses' rows."""
     error_mm, moved_mm = measured.misfit(given)[0], measured.misfit(Poses.still(1))[0]
     account = f"they follow the motion in the events, of {moved_mm:.1f} mm, to {error_mm:.1f} mm beyond noise"
-    slip, cause = _slip_in(given, measured, moved_mm) if error_mm > SLIP_MM / 2 else (0.0, "")
+    slip, cause = _slip_in(given, measured) if error_mm > SLIP_MM / 2 else (0.0, "")
     still = np.linalg.norm(_moved_mm(given, measured.times_s)) < WRONG_SHARE * moved_mm
     strain = max(slip, error_mm / (MISSED_MM if still else max(WRONG_MM, WRONG_SHARE * moved_mm)))
     strain = max(strain, error_mm / GAPPED_MM * (held < LEAST_COVERED))
