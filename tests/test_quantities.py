@@ -59,7 +59,7 @@ def test_a_half_life_that_contradicts_the_isotope_is_refused(still, tmp_path, re
 
 def test_a_calibration_from_fluorine_serves_other_isotopes(still, tmp_path):
     """The same counts come from more decays of an isotope that emits fewer positrons."""
-    options = {"mumap": still / "mumap.nii.gz", "align_mumap": False, "stop_s": 1, "calibration": 50, **COARSE}
+    options = {"mumap": still / "mumap.nii.gz", "align_mumap": False, "calibration": 50, **COARSE}
     gallium = copy_of(still, tmp_path, (NAME, "isotope name:=Ga-68"), ("6586.2", "4063"))
     ratio = total(petlens.recon(gallium, **options)) / total(petlens.recon(still / "scan.l", **options))
     assert ratio == pytest.approx(0.967 / 0.889, rel=0.003)
@@ -103,7 +103,7 @@ def test_a_sparse_frame_states_the_updates_really_made(still, tmp_path, monkeypa
 def test_an_audit_takes_the_reference_position_from_the_image(brief, tmp_path):
     """The first second is about 6 mm from the mean of the first ten, which is the default reference."""
     given = {"mumap": brief / "mumap.nii.gz"}
-    poses = petlens.motion(brief / "scan.l", reference_s=(0, 1)).poses
+    poses = brief / "true_pose.tsv"
     out = petlens.recon(brief / "scan.l", poses, reference_s=(0, 1), voxel_mm=4, iterations=1, **given).save(tmp_path)
     result = petlens.audit(brief / "scan.l", out / "pet.nii.gz", **given)
     assert result.shift_mm < 1.5

@@ -15,6 +15,7 @@ from petlens.judging.verdict import Judge
 from petlens.simulation.head import synthetic_head
 from petlens.workflows import run as run_module
 from petlens.workflows.corrections import Supplied, corrections_for
+from petlens.workflows.planned import planned_files
 
 QUICK = {"voxel_mm": 4.0, "iterations": 1}
 
@@ -78,6 +79,14 @@ def test_the_result_passes_an_audit_given_only_the_export(exported):
     assert (
         "ventricle" not in json.loads((out / "petlens.json").read_text())["stages"]["report"]["summary"]["verdicts"][2]
     )
+
+
+def test_every_output_was_planned_so_that_its_place_was_checked_first(exported):
+    line, out = exported
+    options = {"scan": petlens.read_scan(line[1]), "labels": True, "reference_region": True, "dicom": True}
+    planned = tuple(name for names in planned_files("run", options).values() for name in names)
+    stages = json.loads((out / "petlens.json").read_text())["stages"].values()
+    assert [name for stage in stages for name in stage["files"] if not name.startswith(planned)] == []
 
 
 def test_no_output_names_the_patient(exported):
@@ -171,7 +180,7 @@ def test_hardware_and_decay_are_undone(moving):
     """A tube of known attenuation, and Rb-82, are claimed for a scan that had neither."""
     grid = petlens.core.volume.Grid.centred((110, 110, 100), 3.0, np.zeros(3))
     wall = np.clip(4.5 - np.abs(np.hypot(*grid.coordinates_mm()[:2]) - 150), 0, 3) / 3
-    options = {"start_s": 6, "stop_s": 8, "mumap": moving / "mumap.nii.gz", "align_mumap": False, **QUICK}
+    options = {"start_s": 6, "stop_s": 8, **QUICK}
     plain = petlens.recon(moving / "scan.l", **options).image.data.sum()
     claimed = petlens.recon(
         petlens.read_scan(moving / "scan.l", isotope="Rb-82"),
