@@ -14,6 +14,7 @@ import petlens
 from petlens.core.poses import Poses, about, brain_points_mm, displacement_mm, move, to_matrices, to_parameters
 from petlens.core.regions import Regions
 from petlens.core.volume import WATER_PER_CM
+from petlens.imaging.levels import filled_by_slice
 from petlens.io.images import as_labels, read_image
 from petlens.io.nifti import read_nifti
 from petlens.io.pose_table import read_pose_table
@@ -77,7 +78,7 @@ class Trial:
 
     def without_skull(self):
         """Water in place of bone and of the air within the head, as in a map made from Dixon MR."""
-        body = ndimage.binary_fill_holes(self.mumap.data > 0, ndimage.generate_binary_structure(2, 1)[..., None])
+        body = filled_by_slice(self.mumap.data > 0)
         return self.mumap.holding(body * np.float32(WATER_PER_CM))
 
     def other_atlas(self):

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from petlens.core.errors import InputError
 
 MINUTE_S, HOUR_S, DAY_S = 60, 3600, 86400
+BQ_PER_MBQ = 1e6
 HALF_LIFE_TOLERANCE = 0.03  # vendors' tables differ by up to 2%, and no two isotopes here are this close
 BRANCHING_TOLERANCE = 0.04  # some headers round a fraction of 0.967 to 1, and older tables differ by nearly as much
 

@@ -112,9 +112,8 @@ class Scan(ABC):
     def prompts_in(self, blocks: Array) -> int:
         return int(self.prompts[blocks].sum(dtype=np.int64))
 
-    def trues_in(self, blocks: Array) -> int:
-        """The prompts less the delayeds, so scatter included."""
-        return self.prompts_in(blocks) - int(self.delayeds[blocks].sum(dtype=np.int64))
+    def delayeds_in(self, blocks: Array) -> int:
+        return int(self.delayeds[blocks].sum(dtype=np.int64))
 
     def batches(self, blocks: Array, events: int = BATCH_EVENTS) -> list[Array]:
         """Split blocks into runs of about `events` events, small enough to hold in memory."""

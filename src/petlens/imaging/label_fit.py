@@ -19,7 +19,7 @@ from petlens.core.regions import Regions
 from petlens.core.scanner import FWHM_PER_SIGMA
 from petlens.core.volume import Grid, Volume
 from petlens.imaging.changes import rigid_motions
-from petlens.imaging.levels import activity_quantile
+from petlens.imaging.levels import activity_quantile, filled_by_slice
 from petlens.imaging.resampling import coarsen, resample_labels, sample, smooth
 
 IMAGE_FWHM_MM = 6.0  # the blur that a reconstruction already has
@@ -79,7 +79,7 @@ class Target:
 def _enclosed(mask: Array) -> Array:
     """The mask with its clefts and hollows filled, as the white matter within an atlas of the cortex."""
     near = ndimage.distance_transform_edt(~mask[::2, ::2, ::2], sampling=2 * VOXEL_MM) <= CLEFT_MM
-    near = ndimage.binary_fill_holes(near, ndimage.generate_binary_structure(2, 1)[..., None])
+    near = filled_by_slice(near)
     deep = ndimage.distance_transform_edt(near, sampling=2 * VOXEL_MM) > CLEFT_MM + 2 * VOXEL_MM
     return mask | deep[np.ix_(*(np.arange(size) // 2 for size in mask.shape))]
 

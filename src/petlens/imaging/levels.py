@@ -33,3 +33,8 @@ def crown_mm(body: Volume) -> Array:
     """The middle of the top of a head or brain, which a mask shows however much of the body it holds."""
     points_mm = body.grid.to_mm(np.argwhere(body.data))
     return points_mm[points_mm[:, 2] > points_mm[:, 2].max() - CROWN_MM].mean(0)
+
+
+def filled_by_slice(mask: Array) -> Array:
+    """The mask with the holes in each transverse slice filled, even those that open upward or downward."""
+    return ndimage.binary_fill_holes(mask, ndimage.generate_binary_structure(2, 1)[..., None])

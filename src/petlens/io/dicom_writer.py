@@ -21,7 +21,6 @@ EMPTY = (
     "PositionReferenceIndicator CollimatorType"
 )
 EMPTY_LISTS = "PatientOrientationCodeSequence PatientGantryRelationshipCodeSequence"
-BQ_PER_MBQ = 1e6
 
 
 def _decimals(*values: float) -> list[str]:
@@ -54,7 +53,7 @@ def _tracer(sidecar: Mapping[str, Any]) -> Dataset:
         if key in sidecar
     }
     if "InjectedRadioactivity" in sidecar and "InjectionStart" in sidecar:
-        dose_bq, injection_s = sidecar["InjectedRadioactivity"] * BQ_PER_MBQ, sidecar["InjectionStart"]
+        dose_bq, injection_s = sidecar["InjectedRadioactivity"] * isotopes.BQ_PER_MBQ, sidecar["InjectionStart"]
         if half_life_s and abs(injection_s) >= 12 * isotopes.HOUR_S:  # on another day: give what is left at the start
             dose_bq, injection_s = dose_bq * 2 ** float(np.clip(injection_s / half_life_s, -50, 50)), 0
         date, time = _moment("", float(np.clip(injection_s, -1e9, 1e9))).values()

@@ -4,13 +4,12 @@ from typing import Any
 
 from petlens.core import isotopes
 from petlens.core.errors import InputError
-from petlens.core.isotopes import DAY_S, Isotope
+from petlens.core.isotopes import BQ_PER_MBQ, DAY_S, Isotope
 from petlens.core.scan import Acquisition
 
 # DICOM's context groups 21 and 20: by meaning, SNOMED CT code, and the retired SNOMED code that older files hold.
 ENTRIES = {"HF": ("head", "102540008", "F-10470"), "FF": ("feet", "102541007", "F-10480")}
 POSTURES = {"S": ("supine", "40199007", "F-10340"), "P": ("prone", "1240000", "F-10310")}
-BQ_PER_MBQ = 1e6
 
 
 def _decoded(sequence: Any, known: dict[str, tuple[str, str, str]], kind: str) -> str | None:

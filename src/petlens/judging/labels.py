@@ -13,7 +13,7 @@ from petlens.imaging.label_fit import COARSE_MM, FINE_MM, STRETCHES, Placing, Ta
 from petlens.imaging.levels import crown_mm, outline
 from petlens.imaging.resampling import coarsen, region_means
 from petlens.imaging.symmetry import unfixed_parameters
-from petlens.judging.verdict import Verdict
+from petlens.judging.verdict import UNALIGNED_MM, Verdict
 
 LEAST_ML = 400.0  # less than this is too small a part of the brain to find by its contrast alone
 FLATTEST = 0.55  # the least extent of the labels over their greatest: about 0.7 for a brain, and 0.4 for a hemisphere
@@ -21,7 +21,6 @@ UNEXPLAINED = 0.2  # of the coarse image's variance. Noise alone leaves 0.05 of 
 # Two atlases of one head differ in length by 2%. The more of the image is noise, the less sure is its own length.
 SIZE_SHARE, SIZE_PER_UNEXPLAINED = 0.05, 0.2
 TURNED_BETTER = 1.15  # times the misfit of the labels when turned over
-UNALIGNED_MM = 15.0  # labels that are to be used where they are may lie this far from the events
 SCALP_MM = 5.0  # the events' crown is the brain's own for some tracers, and about twice this much higher for others
 FLIPS = {(1, 1, -1): "upside down", (-1, -1, 1): "back to front", (1, -1, -1): "upside down and back to front"}
 

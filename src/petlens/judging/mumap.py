@@ -15,12 +15,11 @@ from petlens.imaging.registration import MOST_SAMPLES, register
 from petlens.imaging.resampling import coarsen, resample, smooth
 from petlens.imaging.symmetry import unfixed_parameters
 from petlens.judging.skin import REACH_MM, Emission, body_of, skin_offsets_mm
-from petlens.judging.verdict import Verdict
+from petlens.judging.verdict import UNALIGNED_MM, Verdict
 
 MISFIT_MM = 4.0  # of seven patches of skin in ten. A head that is 5% larger lies this far out
 CLEAR_MM = 2.0  # under this, no other place or orientation could fit clearly better
 OUTSIDE_SHARE, OUTSIDE_MM = 0.1, 6.0  # of the clear activity may lie this far outside the map's tissue
-UNALIGNED_MM = 15.0  # a map that is to be used where it is may lie this far from the events
 FAR_MM = 60.0  # a map from further away was made on another couch
 OUTLINE_TRUES = 1e5  # with fewer, the skin is lost in the noise
 SURE_TRUES = 4e5  # with fewer, registration errs by millimetres, so it must be seen to help

@@ -13,6 +13,7 @@ from scipy.cluster.vq import vq
 
 from petlens.core.compute import Array
 from petlens.core.volume import WATER_PER_CM, Grid, Volume
+from petlens.imaging.levels import filled_by_slice
 from petlens.imaging.resampling import resample, sample, smooth
 from petlens.reconstruction.model import Model
 from petlens.reconstruction.osem import Likelihood, Schedule, osem
@@ -60,7 +61,7 @@ class Emission:
 def body_of(mumap: Volume) -> Volume:
     """The largest body of tissue in a map on cubes along RAS: with its cavities filled, and without what it lies on."""
     tissue = mumap.data > WATER_PER_CM / 2
-    filled = ndimage.binary_fill_holes(tissue, ndimage.generate_binary_structure(2, 1)[..., None])
+    filled = filled_by_slice(tissue)
     steps = max(round(THIN_MM / mumap.grid.voxel_mm[0]), 1)
     parts, count = ndimage.label(ndimage.binary_erosion(filled, iterations=steps, border_value=1))
     if count == 0:

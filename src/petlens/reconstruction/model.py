@@ -118,7 +118,7 @@ class Model:
         """The whole window's exposure, prompts and delayeds."""
         scan, blocks = self.scan, self.scan.blocks(*self.window_s)
         exposure_s = scan.live_s(*self.window_s, scan.acquisition.half_life_s)
-        return exposure_s, scan.prompts_in(blocks), scan.prompts_in(blocks) - scan.trues_in(blocks)
+        return exposure_s, scan.prompts_in(blocks), scan.delayeds_in(blocks)
 
     def exposure_s(self, blocks: Array) -> float:
         """The share of the window's exposure that some of its blocks stand for."""

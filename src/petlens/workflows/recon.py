@@ -83,7 +83,7 @@ def _images(corrections: Corrections, windows: Array, settings: dict[str, Any]) 
     for frame, window in enumerate(progress(windows, len(windows), "Frames" if len(windows) > 1 else None)):
         blocks = scan.blocks(*window)
         prompts = scan.prompts_in(blocks)
-        record = FrameRecord(prompts, prompts - scan.trues_in(blocks), scan.live_s(*window))
+        record = FrameRecord(prompts, scan.delayeds_in(blocks), scan.live_s(*window))
         if prompts:
             coarse = converge(corrections.during(*window), blocks, corrections.head)
             data[..., frame], schedule = finished(coarse, blocks)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from petlens.core.compute import Array
+from petlens.core.isotopes import BQ_PER_MBQ
 from petlens.core.poses import Poses, to_matrices
 from petlens.core.scan import Scan
 from petlens.core.scanner import FWHM_PER_SIGMA
@@ -35,7 +36,7 @@ def _study(scan: Scan) -> dict[str, Any]:
     acquisition, mmr = scan.acquisition, scan.scanner.name == "mmr"
     clock_s, isotope = int(acquisition.clock_s or 0), acquisition.isotope
     recorded = {
-        "InjectedRadioactivity": acquisition.injected_bq and acquisition.injected_bq / 1e6,
+        "InjectedRadioactivity": acquisition.injected_bq and acquisition.injected_bq / BQ_PER_MBQ,
         "InjectedRadioactivityUnits": acquisition.injected_bq and "MBq",
         "InjectionStart": acquisition.injection_s,
         "BodyWeight": acquisition.weight_kg,
