@@ -14,9 +14,9 @@ import numpy as np
 from petlens.core.poses import Poses
 from petlens.core.regions import Regions
 from petlens.imaging.balls import ball_radius_mm
-from petlens.io.images import as_labels, read_image
-from petlens.io.nifti import read_nifti, write_nifti
-from petlens.io.pose_table import write_pose_table
+from petlens.io.images.nifti import read_nifti, write_nifti
+from petlens.io.images.volumes import as_labels, read_image
+from petlens.io.poses.pose_table import write_pose_table
 
 ROOT = Path(__file__).resolve().parents[1]
 HEADS = {

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 import petlens
-from petlens.io.nifti import read_nifti
+from petlens.io.images.nifti import read_nifti
 
 
 def information(bench):

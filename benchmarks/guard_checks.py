@@ -15,9 +15,9 @@ from petlens.core.poses import Poses, about, brain_points_mm, displacement_mm, m
 from petlens.core.regions import Regions
 from petlens.core.volume import WATER_PER_CM
 from petlens.imaging.levels import filled_by_slice
-from petlens.io.images import as_labels, read_image
-from petlens.io.nifti import read_nifti
-from petlens.io.pose_table import read_pose_table
+from petlens.io.images.nifti import read_nifti
+from petlens.io.images.volumes import as_labels, read_image
+from petlens.io.poses.pose_table import read_pose_table
 from petlens.judging.labels import examine_labels
 from petlens.judging.mumap import examine_mumap
 from petlens.judging.orientation import Ends, examine_orientation
@@ -25,8 +25,8 @@ from petlens.judging.poses import compare, measure
 from petlens.judging.skin import Emission
 from petlens.judging.verdict import INPUTS, Judge
 from petlens.reconstruction.preview import survey
-from petlens.workflows.corrections import Supplied, corrections_for
-from petlens.workflows.inputs import command
+from petlens.workflows.arguments.inputs import command
+from petlens.workflows.steps.corrections import Supplied, corrections_for
 
 ROW_S = 0.05
 WRONG_SHAPES = {"10% larger": (1.1, 1.1, 1.1), "upside down": (1, 1, -1), "back to front": (-1, -1, 1)}

@@ -6,7 +6,7 @@ from bench import CASES, HOT_SPOT_MM, LESIONS_MM, with_lesions
 import petlens
 from petlens.core.poses import to_matrices, translation
 from petlens.imaging.resampling import region_means, smooth
-from petlens.io.nifti import read_nifti, write_nifti
+from petlens.io.images.nifti import read_nifti, write_nifti
 
 SEEDS = [name for name in CASES if name.startswith("seed")]
 SPREAD = "Spread of z beyond counting noise"

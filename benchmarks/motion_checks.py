@@ -14,9 +14,9 @@ from petlens.detectability.fisher import Patterns
 from petlens.detectability.fisher import information as fisher_pass
 from petlens.imaging.changes import rigid_motions
 from petlens.imaging.resampling import smooth
-from petlens.io.mr import read_mr
-from petlens.io.nifti import read_nifti, write_nifti
-from petlens.io.pose_table import read_pose_table
+from petlens.io.images.mr import read_mr
+from petlens.io.images.nifti import read_nifti, write_nifti
+from petlens.io.poses.pose_table import read_pose_table
 from petlens.tracking.clock import reference_change
 from petlens.tracking.regression import mmd_mm
 from petlens.tracking.sinograms import short_frames

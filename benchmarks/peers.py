@@ -14,7 +14,7 @@ from bench import measured_process, timed
 
 import petlens
 from petlens.core.compute import threads
-from petlens.io import petlink
+from petlens.io.listmode import petlink
 from petlens.io.scans import read_norm
 from petlens.physics.pairs import pair_efficiency
 

@@ -5,7 +5,7 @@ import numpy as np
 import petlens
 from petlens.core.poses import LEVERS_MM, brain_points_mm, displacement_mm, move, to_matrices
 from petlens.core.scan import Events
-from petlens.io.mmr_writer import write_mmr
+from petlens.io.listmode.mmr_writer import write_mmr
 from petlens.physics.binning import centre_of_counts
 
 HALF_S = 0.3065

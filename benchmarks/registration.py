@@ -9,8 +9,8 @@ from scipy import ndimage
 from petlens.core.compute import each, threads
 from petlens.core.poses import about, brain_points_mm, displacement_mm, to_matrices
 from petlens.imaging.realignment import Realigner
-from petlens.io.mr import read_mr
-from petlens.io.nifti import write_nifti
+from petlens.io.images.mr import read_mr
+from petlens.io.images.nifti import write_nifti
 
 REPEATS = 20
 

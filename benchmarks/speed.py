@@ -14,15 +14,15 @@ from threadpoolctl import threadpool_limits
 
 import petlens
 from petlens.core.volume import Grid
-from petlens.io import petlink
-from petlens.io.nifti import read_nifti, write_nifti
+from petlens.io.images.nifti import read_nifti, write_nifti
+from petlens.io.listmode import petlink
 from petlens.judging.verdict import Judge
 from petlens.physics.joseph import Projector
 from petlens.reconstruction.osem import SUBSETS, Likelihood, Schedule, osem
 from petlens.reconstruction.preview import image_grid, with_scatter
 from petlens.reconstruction.sensitivity import sensitivity
 from petlens.tracking.sinograms import short_frames
-from petlens.workflows.corrections import Supplied, corrections_for
+from petlens.workflows.steps.corrections import Supplied, corrections_for
 
 SPAN_11_LINES = 344 * 252 * 837
 HISTOGRAM = (

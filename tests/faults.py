@@ -66,7 +66,7 @@ FAULTS = {
         "sum_over_all_bins",
     ),
     "reversed audit": ("auditing/scores.py", "*point_mm, z[peak]", "*point_mm, -z[peak]", "invented"),
-    "live formula": ("io/tables.py", '"\'" + text if', "text if", "test_tables"),
+    "live formula": ("io/tables/delimited.py", '"\'" + text if', "text if", "test_tables"),
 }
 
 

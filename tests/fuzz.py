@@ -18,9 +18,11 @@ from test_petsird import write_with_package
 
 import petlens
 from petlens.core.volume import Grid, Volume
-from petlens.io import images, mr, region_tables, scanner_file
-from petlens.io.nifti import write_nifti
-from petlens.io.realignments import read_realignment, write_itk
+from petlens.io import scanner_file
+from petlens.io.images import mr, volumes
+from petlens.io.images.nifti import write_nifti
+from petlens.io.poses.realignments import read_realignment, write_itk
+from petlens.io.tables import region_tables
 from petlens.physics.binning import Binning
 
 TOKENS = [b"nan", b"-1", b"1e999", b"99999999999", b"0", b"\0", b'"', b"\n", b",", b"\xff\xff\xff\x7f", b"\xff" * 9]
@@ -37,9 +39,9 @@ def scan(path):
 
 
 def image(path):
-    found = images.read_image(path)
-    images.as_activity(found)
-    images.as_labels(found)
+    found = volumes.read_image(path)
+    volumes.as_activity(found)
+    volumes.as_labels(found)
 
 
 BINNING = Binning(scanner_file.read_scanner("mmr"), np.zeros(3), 150, 20, 4, 3)

@@ -6,7 +6,7 @@ from makers import restored
 import petlens
 from petlens.core.poses import to_matrices
 from petlens.imaging.resampling import smooth
-from petlens.io.nifti import read_nifti
+from petlens.io.images.nifti import read_nifti
 
 LEFT_PUTAMEN_MM, RIGHT_THALAMUS_MM = np.array([-27.0, 9, 2]), np.array([11.0, -13, 4])
 

@@ -14,7 +14,7 @@ import pytest
 from distributed import Client
 
 import petlens
-from petlens.workflows.cluster import local_cluster
+from petlens.workflows.cohorts.cluster import local_cluster
 
 QUICK = {"voxel_mm": 5.0, "iterations": 1, "directions": 28, "frame_s": 2.0}
 

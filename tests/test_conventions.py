@@ -11,7 +11,7 @@ from petlens.core.efficiency import Efficiency
 from petlens.core.scan import Events, Scan
 from petlens.core.scanner import ring_scanner
 from petlens.core.volume import Grid, Volume
-from petlens.io import petlink
+from petlens.io.listmode import petlink
 from petlens.io.scanner_file import read_scanner
 from petlens.physics.attenuation import Attenuation
 from petlens.physics.binning import ColumnPairs

@@ -13,7 +13,7 @@ from petlens.cli import main
 from petlens.core.poses import to_matrices
 from petlens.core.scanner import ring_scanner
 from petlens.detectability.motion_cost import dose_kept
-from petlens.io.nifti import read_nifti, write_nifti
+from petlens.io.images.nifti import read_nifti, write_nifti
 
 SMALL = ring_scanner(
     "small",

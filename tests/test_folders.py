@@ -13,7 +13,7 @@ from makers import copy_of, edit
 
 import petlens
 from petlens.cli import main
-from petlens.io.output import Stage, save_stages
+from petlens.io.outputs.folder import Stage, save_stages
 
 QUICK = {"voxel_mm": 8.0, "iterations": 1, "directions": 28, "frame_s": 1.0}
 

@@ -14,13 +14,13 @@ import petlens
 from petlens import InputError, PoseFile, Volume
 from petlens.core.poses import brain_points_mm, displacement_mm, to_matrices
 from petlens.imaging.realignment import Realigner
-from petlens.io.images import read_image
-from petlens.io.mr import read_mr
-from petlens.io.nifti import read_nifti, write_nifti
-from petlens.io.pose_table import read_pose_table
-from petlens.io.realignments import read_realignment
-from petlens.io.region_tables import read_names, read_uptake
+from petlens.io.images.mr import read_mr
+from petlens.io.images.nifti import read_nifti, write_nifti
+from petlens.io.images.volumes import read_image
+from petlens.io.poses.pose_table import read_pose_table
+from petlens.io.poses.realignments import read_realignment
 from petlens.io.scans import read_norm
+from petlens.io.tables.region_tables import read_names, read_uptake
 
 PARAMETERS = "trans_x\ttrans_y\ttrans_z\trot_x\trot_y\trot_z"
 

@@ -10,10 +10,10 @@ from petlens.core.poses import to_matrices
 from petlens.core.scan import Acquisition
 from petlens.core.volume import Grid
 from petlens.imaging.resampling import resample
-from petlens.io.dicom_writer import write_dicom
-from petlens.io.images import Image, as_activity, as_attenuation, as_labels, read_image
-from petlens.io.mr import read_mr
-from petlens.io.nifti import write_nifti
+from petlens.io.images.dicom_writer import write_dicom
+from petlens.io.images.mr import read_mr
+from petlens.io.images.nifti import write_nifti
+from petlens.io.images.volumes import Image, as_activity, as_attenuation, as_labels, read_image
 from petlens.physics.attenuation import Attenuation
 
 

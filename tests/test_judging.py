@@ -13,8 +13,8 @@ from petlens import InputError, Regions, Volume
 from petlens.core.poses import about, brain_points_mm, displacement_mm, to_matrices, to_parameters
 from petlens.core.volume import Grid
 from petlens.imaging.resampling import coarsen, region_means, resample
-from petlens.io.nifti import read_nifti, write_nifti
-from petlens.io.pose_table import read_pose_table
+from petlens.io.images.nifti import read_nifti, write_nifti
+from petlens.io.poses.pose_table import read_pose_table
 from petlens.simulation.head import synthetic_head
 
 QUICK = {"voxel_mm": 5.0, "iterations": 1}

@@ -9,7 +9,7 @@ from makers import SECRETS, edit, words_of, write_container
 
 import petlens
 from petlens.cli import main
-from petlens.io import mmr, petlink
+from petlens.io.listmode import mmr, petlink
 from petlens.io.scans import read_norm
 from petlens.physics.pairs import pair_efficiency
 

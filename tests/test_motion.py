@@ -12,12 +12,12 @@ from petlens.cli import main
 from petlens.core.poses import LEVERS_MM, brain_points_mm, displacement_mm, move, to_matrices, translation
 from petlens.imaging.realignment import Realigner
 from petlens.imaging.resampling import coarsen, smooth
-from petlens.io.mr import MrSeries, read_mr
-from petlens.io.nifti import read_nifti, write_nifti
-from petlens.io.pose_table import read_pose_table, write_pose_table
+from petlens.io.images.mr import MrSeries, read_mr
+from petlens.io.images.nifti import read_nifti, write_nifti
+from petlens.io.poses.pose_table import read_pose_table, write_pose_table
 from petlens.tracking.regression import mmd_mm
 from petlens.tracking.sinograms import short_frames
-from petlens.workflows.given import realign
+from petlens.workflows.steps.sparse_poses import realign
 
 POINTS_MM = brain_points_mm(np.zeros(3))
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from petlens import InputError
-from petlens.io.output import Stage, save_stages
+from petlens.io.outputs.folder import Stage, save_stages
 
 
 def stage(name, inputs=(), **texts):
@@ -54,7 +54,7 @@ def test_a_full_disk_harms_nothing(tmp_path):
 def test_a_kill_in_mid_write_harms_nothing(tmp_path):
     save_stages(tmp_path, "recon", [stage("recon", pet="1")])
     code = (
-        "import os, sys; from petlens.io.output import *; save_stages(sys.argv[1], '', [Stage('recon', {}, {}, "
+        "import os, sys; from petlens.io.outputs.folder import *; save_stages(sys.argv[1], '', [Stage('recon', {}, {}, "
         "{'pet': lambda path: (path.write_text('half'), os._exit(9))})])"
     )
     assert subprocess.run([sys.executable, "-c", code, tmp_path], check=False).returncode == 9

@@ -7,8 +7,8 @@ from scipy import ndimage
 
 from petlens import InputError, PoseFile, Poses
 from petlens.core.poses import move, to_matrices, to_parameters
-from petlens.io.nifti import read_nifti, write_nifti
-from petlens.io.realignments import read_realignment, write_fsl, write_itk
+from petlens.io.images.nifti import read_nifti, write_nifti
+from petlens.io.poses.realignments import read_realignment, write_fsl, write_itk
 
 ROWS = np.array([[1.0, -2.0, 3.0, 0.03, -0.02, 0.05], [0.5, 4.0, -1.0, -0.04, 0.06, 0.01]])
 

@@ -9,13 +9,13 @@ import petlens
 from petlens.cli import main
 from petlens.core.poses import to_matrices
 from petlens.imaging.resampling import coarsen, region_means, smooth
-from petlens.io.nifti import read_nifti
+from petlens.io.images.nifti import read_nifti
 from petlens.io.scans import read_norm
 from petlens.judging.verdict import Judge
 from petlens.simulation.head import synthetic_head
 from petlens.workflows import run as run_module
-from petlens.workflows.corrections import Supplied, corrections_for
-from petlens.workflows.planned import planned_files
+from petlens.workflows.results.planned import planned_files
+from petlens.workflows.steps.corrections import Supplied, corrections_for
 
 QUICK = {"voxel_mm": 4.0, "iterations": 1}
 
@@ -137,7 +137,7 @@ def test_values_depend_on_neither_voxel_size_nor_window(moving):
 
 
 def test_against_the_reference_scanner_with_a_hot_spot_on_the_left(reference, tmp_path):
-    from petlens.io.nifti import write_nifti
+    from petlens.io.images.nifti import write_nifti
 
     truth, where_mm = read_nifti(reference.folder / "activity.nii.gz"), np.array([-30.0, 10.0, 30.0])
     spot = np.linalg.norm(truth.grid.coordinates_mm() - where_mm[:, None, None, None], axis=0) < 5

@@ -6,12 +6,12 @@ from hypothesis import strategies as st
 
 from petlens import InputError, PoseFile
 from petlens.core.regions import Regions
-from petlens.io.nifti import read_nifti
-from petlens.io.pose_table import COLUMNS, read_pose_table
-from petlens.io.region_tables import read_names, read_uptake
+from petlens.io.images.nifti import read_nifti
+from petlens.io.poses.pose_table import COLUMNS, read_pose_table
 from petlens.io.scanner_file import built_in, read_scanner
-from petlens.io.tables import write_table
-from petlens.workflows.windows import parse_frames
+from petlens.io.tables.delimited import write_table
+from petlens.io.tables.region_tables import read_names, read_uptake
+from petlens.workflows.arguments.windows import parse_frames
 
 STYLES = st.fixed_dictionaries(
     {

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from petlens.core.scan import Scan
     from petlens.core.volume import Volume
     from petlens.detectability.analysis import Plan
-    from petlens.io.pose_file import PoseFile
+    from petlens.io.poses.pose_file import PoseFile
     from petlens.io.scans import read_scan
     from petlens.workflows.audit import audit
     from petlens.workflows.cohort import bids
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "InputError": "core.errors",
     "Plan": "detectability.analysis",
-    "PoseFile": "io.pose_file",
+    "PoseFile": "io.poses.pose_file",
     "Poses": "core.poses",
     "Regions": "core.regions",
     "Scan": "core.scan",

@@ -77,7 +77,7 @@ def _process_cohort(options: dict[str, Any]) -> None:
 
 
 def _perform(command: str, options: dict[str, Any]) -> None:
-    from petlens.workflows.planned import check_output
+    from petlens.workflows.results.planned import check_output
 
     _prepare(command, options)
     if command == "info":

@@ -6,12 +6,12 @@ from petlens.core import isotopes
 from petlens.core.errors import InputError
 from petlens.core.scan import Scan
 from petlens.core.scanner import ORIENTATIONS
-from petlens.io import mmr_header
-from petlens.io.exports import find_export, open_header, payload_of
-from petlens.io.ge_rdf9 import is_hdf5, read_rdf9
-from petlens.io.mmr import read_mmr
-from petlens.io.mmr_norm import Norm, read_norm_payload
-from petlens.io.petsird import is_petsird, read_petsird
+from petlens.io.listmode import mmr_header
+from petlens.io.listmode.exports import find_export, open_header, payload_of
+from petlens.io.listmode.ge_rdf9 import is_hdf5, read_rdf9
+from petlens.io.listmode.mmr import read_mmr
+from petlens.io.listmode.mmr_norm import Norm, read_norm_payload
+from petlens.io.listmode.petsird import is_petsird, read_petsird
 from petlens.io.text import PathLike, existing_file
 
 MOST_FILES = 100_000
@@ -77,8 +77,8 @@ def read_norm(source: PathLike) -> Norm:
 
 def search_folder(path: Path) -> dict[str, list[Path]]:
     """The files under a folder, by kind. A DICOM attenuation map is listed by its first file."""
-    from petlens.io.dicom_images import description_of, group_series
-    from petlens.io.images import is_mumap
+    from petlens.io.images.dicom_images import description_of, group_series
+    from petlens.io.images.volumes import is_mumap
 
     found: dict[str, list[Path]] = {kind: [] for kind in ("list-mode", *COMPANIONS)}
 

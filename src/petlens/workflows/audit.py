@@ -11,15 +11,12 @@ from petlens.core.errors import InputError, check_range
 from petlens.core.regions import Regions
 from petlens.core.volume import Grid, Volume
 from petlens.imaging.balls import ball
-from petlens.io.sidecars import read_sidecar
+from petlens.io.images.sidecars import read_sidecar
 from petlens.judging.labels import examine_labels, examine_size
 from petlens.judging.verdict import Judge
 from petlens.reconstruction.frames import converge
 from petlens.reconstruction.preview import image_grid
-from petlens.workflows.audit_result import AuditResult
-from petlens.workflows.corrections import corrections_for
-from petlens.workflows.info import info
-from petlens.workflows.inputs import (
+from petlens.workflows.arguments.inputs import (
     ImageLike,
     Inputs,
     LabelsLike,
@@ -29,9 +26,12 @@ from petlens.workflows.inputs import (
     ScanLike,
     command,
 )
+from petlens.workflows.arguments.windows import windows_of
+from petlens.workflows.info import info
 from petlens.workflows.motion import motion
-from petlens.workflows.sidecar import in_reference_of, windows_in
-from petlens.workflows.windows import windows_of
+from petlens.workflows.results.audit import AuditResult
+from petlens.workflows.results.sidecar import in_reference_of, windows_in
+from petlens.workflows.steps.corrections import corrections_for
 
 NEAREST_REGION_MM = 8.0
 OWN_PROMPTS = 3e7  # the scan's own image only places the one that is tested

@@ -12,12 +12,12 @@ import pandas as pd
 from petlens.core import compute
 from petlens.core.errors import InputError, check_range
 from petlens.io.bids import BidsScan, find_scans
-from petlens.io.output import Stage
-from petlens.io.tables import write_table
+from petlens.io.outputs.folder import Stage
+from petlens.io.tables.delimited import write_table
 from petlens.io.text import PathLike
-from petlens.workflows import derivatives
-from petlens.workflows.cluster import run_scans
-from petlens.workflows.result import Result
+from petlens.workflows.cohorts import derivatives
+from petlens.workflows.cohorts.cluster import run_scans
+from petlens.workflows.results.base import Result
 
 if TYPE_CHECKING:
     from petlens.report.content import Section

@@ -17,11 +17,11 @@ from petlens.core.scanner import Scanner
 from petlens.core.volume import Volume
 from petlens.detectability.analysis import Analysis, Plan
 from petlens.detectability.head import check_overlap, fdg_uptake, painted_activity, water_around
-from petlens.io.region_tables import read_uptake
 from petlens.io.scanner_file import read_scanner
+from petlens.io.tables.region_tables import read_uptake
 from petlens.io.text import PathLike
-from petlens.workflows.detect_result import DetectResult
-from petlens.workflows.inputs import ImageLike, Inputs, LabelsLike, NamesLike, command
+from petlens.workflows.arguments.inputs import ImageLike, Inputs, LabelsLike, NamesLike, command
+from petlens.workflows.results.detect import DetectResult
 
 ScannerLike = PathLike | Scanner
 WATER_NOTE = (

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from petlens.core.scan import Scan
-from petlens.io.output import Stage, save_stages, write_json
+from petlens.io.outputs.folder import Stage, save_stages, write_json
 from petlens.io.scans import read_scan
 from petlens.io.text import PathLike
 

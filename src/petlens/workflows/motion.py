@@ -10,7 +10,7 @@ from petlens.core.compute import Array
 from petlens.core.errors import InputError
 from petlens.core.poses import PARAMETERS, Poses, brain_points_mm, translation
 from petlens.core.scan import Scan
-from petlens.io.mr import read_mr
+from petlens.io.images.mr import read_mr
 from petlens.io.text import PathLike
 from petlens.judging.poses import examine_clock, examine_rows
 from petlens.judging.verdict import Judge
@@ -20,11 +20,11 @@ from petlens.tracking.regression import PUBLISHED, Samples, during, leave_one_ou
 from petlens.tracking.safe import safe, steady_components
 from petlens.tracking.sinograms import Frames, short_frames
 from petlens.tracking.tracker import Track, track
-from petlens.workflows.given import Given, check_clock, in_scan, realign
+from petlens.workflows.arguments.inputs import Inputs, LabelsLike, PosesLike, ScanLike, command
+from petlens.workflows.arguments.windows import mean_position
 from petlens.workflows.info import info
-from petlens.workflows.inputs import Inputs, LabelsLike, PosesLike, ScanLike, command
-from petlens.workflows.motion_result import MotionResult
-from petlens.workflows.windows import mean_position
+from petlens.workflows.results.motion import MotionResult
+from petlens.workflows.steps.sparse_poses import Given, check_clock, in_scan, realign
 
 ESTIMATORS = PUBLISHED | {"safe": safe}
 METHODS = ("auto", "track", *ESTIMATORS)

@@ -21,9 +21,7 @@ from petlens.judging.verdict import Judge
 from petlens.reconstruction.frames import Converged, converge, ignoring_motion, refine
 from petlens.reconstruction.osem import Schedule
 from petlens.reconstruction.preview import image_grid
-from petlens.workflows.corrections import Corrections, Supplied, corrections_for
-from petlens.workflows.info import info
-from petlens.workflows.inputs import (
+from petlens.workflows.arguments.inputs import (
     ImageLike,
     Inputs,
     LabelsLike,
@@ -33,9 +31,11 @@ from petlens.workflows.inputs import (
     ScanLike,
     command,
 )
-from petlens.workflows.recon_result import ReconResult
-from petlens.workflows.sidecar import FrameRecord, mean_pose, pet_sidecar
-from petlens.workflows.windows import mean_position, windows_of
+from petlens.workflows.arguments.windows import mean_position, windows_of
+from petlens.workflows.info import info
+from petlens.workflows.results.recon import ReconResult
+from petlens.workflows.results.sidecar import FrameRecord, mean_pose, pet_sidecar
+from petlens.workflows.steps.corrections import Corrections, Supplied, corrections_for
 
 COMPARED_PROMPTS = 6e7
 MM3_PER_ML = 1000

@@ -11,18 +11,27 @@ import numpy as np
 from petlens.core.volume import WATER_PER_CM
 from petlens.detectability.analysis import Plan
 from petlens.imaging.levels import outline
-from petlens.io.output import Stage
+from petlens.io.outputs.folder import Stage
 from petlens.io.text import PathLike
-from petlens.workflows.detect_result import DetectResult
-from petlens.workflows.inputs import ImageLike, Inputs, LabelsLike, NamesLike, NormLike, PosesLike, ScanLike, command
+from petlens.workflows.arguments.inputs import (
+    ImageLike,
+    Inputs,
+    LabelsLike,
+    NamesLike,
+    NormLike,
+    PosesLike,
+    ScanLike,
+    command,
+)
+from petlens.workflows.arguments.windows import windows_of
 from petlens.workflows.motion import motion
-from petlens.workflows.motion_result import MotionResult
-from petlens.workflows.own_limits import own_limits
 from petlens.workflows.recon import recon_settings, reconstruct
-from petlens.workflows.recon_result import ReconResult
-from petlens.workflows.result import Result
-from petlens.workflows.resume import staged
-from petlens.workflows.windows import windows_of
+from petlens.workflows.results.base import Result
+from petlens.workflows.results.detect import DetectResult
+from petlens.workflows.results.motion import MotionResult
+from petlens.workflows.results.recon import ReconResult
+from petlens.workflows.results.resume import staged
+from petlens.workflows.steps.own_limits import own_limits
 
 if TYPE_CHECKING:
     from petlens.report.content import Section

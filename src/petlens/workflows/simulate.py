@@ -13,18 +13,18 @@ from petlens.core.errors import InputError, check_range
 from petlens.core.poses import Poses
 from petlens.core.regions import Regions
 from petlens.core.volume import Volume
-from petlens.io.mmr_writer import write_mmr
-from petlens.io.nifti import write_nifti
-from petlens.io.output import Stage, Writer, save_stages
-from petlens.io.petsird_writer import write_petsird
-from petlens.io.pose_table import write_pose_table
+from petlens.io.images.nifti import write_nifti
+from petlens.io.listmode.mmr_writer import write_mmr
+from petlens.io.listmode.petsird_writer import write_petsird
+from petlens.io.outputs.folder import Stage, Writer, save_stages
+from petlens.io.poses.pose_table import write_pose_table
 from petlens.io.scanner_file import read_scanner
 from petlens.io.scans import read_scan
-from petlens.io.tables import write_table
+from petlens.io.tables.delimited import write_table
 from petlens.io.text import PathLike
 from petlens.simulation.emission import F18_HALF_LIFE_S, Acquiring, Simulator
 from petlens.simulation.head import restless_poses, synthetic_head
-from petlens.workflows.inputs import ImageLike, Inputs, PosesLike, Sources, command
+from petlens.workflows.arguments.inputs import ImageLike, Inputs, PosesLike, Sources, command
 
 if TYPE_CHECKING:
     from petlens.workflows.run import RunResult

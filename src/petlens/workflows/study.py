@@ -15,16 +15,16 @@ from petlens.core.compute import progress
 from petlens.core.errors import InputError, check_range
 from petlens.core.poses import Poses, brain_points_mm
 from petlens.core.scan import Scan
-from petlens.io.output import Stage, Writer
+from petlens.io.outputs.folder import Stage, Writer
 from petlens.io.scans import read_scan
-from petlens.io.tables import write_table
+from petlens.io.tables.delimited import write_table
 from petlens.tracking import experiment
 from petlens.tracking.regression import during
 from petlens.tracking.sinograms import short_frames
+from petlens.workflows.arguments.inputs import Inputs, LabelsLike, PosesLike, ScanLike, Sources, command
 from petlens.workflows.detect import detect
-from petlens.workflows.detect_result import DetectResult
-from petlens.workflows.inputs import Inputs, LabelsLike, PosesLike, ScanLike, Sources, command
-from petlens.workflows.result import Result
+from petlens.workflows.results.base import Result
+from petlens.workflows.results.detect import DetectResult
 from petlens.workflows.simulate import simulate
 
 if TYPE_CHECKING:

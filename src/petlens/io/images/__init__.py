@@ -1,0 +1,1 @@
+"""Images and MR series: NIfTI, FreeSurfer, DICOM and Interfile."""

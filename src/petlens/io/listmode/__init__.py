@@ -1,0 +1,1 @@
+"""List-mode formats, each with its scanner, norm and singles."""

@@ -1,0 +1,1 @@
+"""Output folders, written atomically and with a record of each file."""

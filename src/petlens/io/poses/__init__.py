@@ -1,0 +1,1 @@
+"""Pose tables, and the realignments of other programs."""

@@ -1,0 +1,1 @@
+"""What users pass to commands: files, time windows and options."""

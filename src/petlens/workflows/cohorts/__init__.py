@@ -1,0 +1,1 @@
+"""Running the scans of a BIDS dataset, and publishing their results."""

@@ -1,0 +1,70 @@
+"""The findings of an audit, with their files and page."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from petlens.auditing.candidate import MISREGISTERED_MM
+from petlens.core.volume import Volume
+from petlens.io.images.nifti import write_nifti
+from petlens.io.outputs.folder import Stage, Writer
+from petlens.io.tables.delimited import write_table
+from petlens.workflows.arguments.inputs import Sources
+from petlens.workflows.results.base import Result
+
+if TYPE_CHECKING:
+    from petlens.report.content import Section
+
+
+@dataclass(eq=False)
+class AuditResult(Result):
+    """Where an image and its data disagree.
+
+    Attributes:
+        findings: the content of findings.tsv, strongest first.
+        z: the score at each voxel searched, and 0 elsewhere.
+        spots: a row for each spot named, with its `verdict`.
+        shift_mm: how far the image lay from the data. It was aligned before it was tested.
+    """
+
+    command = "audit"
+    title = "Audit of an image against its raw data"
+    findings: pd.DataFrame
+    z: Volume
+    spots: list[dict[str, Any]]
+    shift_mm: float
+    threshold: float
+    image: Volume
+    remarks: list[str]
+    facts: dict[str, str]
+    settings: dict[str, Any]
+    sources: Sources
+
+    @property
+    def misregistered(self) -> bool:
+        return self.shift_mm > MISREGISTERED_MM
+
+    def _stages(self) -> list[Stage]:
+        files: dict[str, Writer] = {
+            "findings.tsv": partial(write_table, table=self.findings),
+            "z.nii.gz": partial(write_nifti, volume=self.z),
+        }
+        if self.spots:
+            files["spots.tsv"] = partial(write_table, table=pd.DataFrame(self.spots))
+        summary = {
+            "findings": len(self.findings),
+            "threshold": self.threshold,
+            "shift_mm": self.shift_mm,
+            "misregistered": self.misregistered,
+        }
+        return [Stage("audit", self.sources, self.settings, files, summary)]
+
+    def _describe(self) -> list["Section"]:
+        from petlens.report.audit import audit_section
+
+        shift_mm = self.shift_mm if self.misregistered else None
+        section = audit_section(self.image, self.z, self.findings, self.threshold, self.spots, shift_mm)
+        section.notes, section.facts = self.remarks, self.facts
+        return [section]

@@ -1,0 +1,95 @@
+"""A series of poses, with its files and page."""
+
+from dataclasses import dataclass, field
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from petlens.core.compute import Array
+from petlens.core.poses import Poses
+from petlens.core.volume import Grid, Volume
+from petlens.io.outputs.folder import Stage, Writer
+from petlens.io.poses.pose_table import pose_frame, write_pose_table
+from petlens.io.poses.realignments import write_fsl, write_itk
+from petlens.io.tables.delimited import write_table
+from petlens.tracking.movements import Movements
+from petlens.workflows.arguments.inputs import Sources
+from petlens.workflows.results.base import Result
+
+if TYPE_CHECKING:
+    from petlens.report.content import Section
+
+
+@dataclass(eq=False)
+class MotionResult(Result):
+    """The head's pose in every frame.
+
+    Attributes:
+        poses: a row per frame.
+        method: the one that was used.
+        given: the given or MR poses that fall in the scan, if any.
+        leave_one_out_mm: for a regression, its MMD at given poses that it was not trained on.
+        unfixed: the pose parameters that the object's shape cannot fix, such as the turns of a sphere. They are zero.
+    """
+
+    command = "motion"
+    title = "Head motion"
+    poses: Poses
+    method: str
+    points_mm: Array
+    given: Poses | None = None
+    leave_one_out_mm: float | None = None
+    reference: Volume | None = None
+    unfixed: list[str] = field(default_factory=list)
+    remarks: list[str] = field(default_factory=list)
+    facts: dict[str, str] = field(default_factory=dict)
+    settings: dict[str, Any] = field(default_factory=dict)
+    sources: Sources = field(default_factory=dict)
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """The content of pose.tsv."""
+        return pose_frame(self.poses)
+
+    @property
+    def movements(self) -> Movements:
+        return Movements(self.poses, self.points_mm)
+
+    def _stages(self) -> list[Stage]:
+        movements, grid = self.movements, Grid.centred((64, 64, 64), 4.0, np.zeros(3))
+        reference = self.reference or Volume(np.zeros(grid.shape, np.uint8), grid.affine)
+        files: dict[str, Writer] = {
+            "pose.tsv": partial(write_pose_table, poses=self.poses),
+            "movements.tsv": partial(write_table, table=movements.table()),
+            "pose_itk.tfm": partial(write_itk, poses=self.poses),
+            "pose_fsl.mat": partial(write_fsl, poses=self.poses, reference=reference),
+        }
+        if self.given is not None and self.reference is not None:
+            files["mr_pose.tsv"] = partial(write_pose_table, poses=self.given)
+        summary = {
+            "method": self.method,
+            "mean_displacement_mm": float(movements.displacement_mm.mean()),
+            "max_displacement_mm": float(movements.displacement_mm.max()),
+            "blur_mm": movements.blur_mm,
+            "needs_correction": movements.needs_correction,
+            "leave_one_out_mm": self.leave_one_out_mm,
+            "unfixed": self.unfixed,
+        }
+        return [Stage("motion", self.sources, self.settings, files, summary)]
+
+    def _describe(self) -> list["Section"]:
+        from petlens.report.motion import motion_section
+
+        section = motion_section(
+            self.movements, self.given, self.method, self.settings["surrogate"], self.settings["frame_s"]
+        )
+        if self.unfixed:
+            section.verdict += (
+                f" The object's shape cannot fix {', '.join(self.unfixed)}, so no such motion was measured."
+            )
+        if self.leave_one_out_mm is not None:
+            section.text.append(f"The leave-one-out error at the given poses is {self.leave_one_out_mm:.2f} mm.")
+        section.notes, section.facts = self.remarks, self.facts
+        return [section]
