@@ -85,7 +85,7 @@ def test_petprep_hmc_turns_about_the_corner(cases):
 
 def test_a_segmented_series_needs_its_time_per_volume(cases):
     folder = cases / "segmented_asl_time"
-    with pytest.raises(InputError, match="--tr"):
+    with pytest.raises(InputError, match="tr_s`"):
         read_mr([folder / "asl.nii.gz"])
     series = read_mr([folder / "asl.nii.gz"], 13.93)
     found = list(map(Realigner(series.volumes[0]).pose, series.volumes[1::2]))
@@ -98,7 +98,7 @@ def test_a_segmented_series_is_known_by_less(cases, tmp_path, dropped):
     sidecar = json.loads((cases / "segmented_asl_time/asl.json").read_text()) | {"RepetitionTimeExcitation": 0.03}
     (tmp_path / "asl.json").write_text(json.dumps({key: value for key, value in sidecar.items() if key != dropped}))
     (tmp_path / "asl.nii.gz").symlink_to(cases / "segmented_asl_time/asl.nii.gz")
-    with pytest.raises(InputError, match="--tr"):
+    with pytest.raises(InputError, match="tr_s`"):
         read_mr([tmp_path / "asl.nii.gz"])
 
 

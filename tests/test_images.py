@@ -137,7 +137,7 @@ def test_mr_bursts_are_put_in_order_across_midnight(tmp_path, ball_head):
 
 
 def test_a_time_step_of_2000_seconds_is_not_guessed_at(shared):
-    with pytest.raises(InputError, match="--tr"):
+    with pytest.raises(InputError, match="tr_s`"):
         read_mr([shared / "data/mr/example4d.nii.gz"])
 
 

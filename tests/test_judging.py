@@ -145,7 +145,7 @@ def test_labels_of_another_head_or_turned_are_refused(still, factors, cause):
 def test_labels_too_few_to_register_are_refused_unless_they_are_in_place(still):
     labels, chosen = HEAD.regions.labels, HEAD.regions.choose(["*caudate*", "*thalamus*"])
     nuclei = Regions(labels.holding(labels.data * np.isin(labels.data, HEAD.regions.indices[chosen])))
-    with pytest.raises(InputError, match="--no-align-labels"):
+    with pytest.raises(InputError, match="align_labels=False`"):
         petlens.recon(still / "scan.l", labels=nuclei.moved(to_matrices([9, 12, 0, 0, 0, 0])), **QUICK)
     result = petlens.recon(still / "scan.l", labels=nuclei, align_labels=False, **QUICK)
     np.testing.assert_allclose(result.tacs.iloc[0, 2:], region_means(result.image, nuclei))

@@ -67,7 +67,7 @@ def test_a_calibration_from_fluorine_serves_other_isotopes(still, tmp_path):
 
 def test_a_calibration_needs_the_isotope(still, tmp_path):
     header = copy_of(still, tmp_path, (NAME, ""), (HALF_LIFE, ""))
-    with pytest.raises(InputError, match="--isotope"):
+    with pytest.raises(InputError, match="isotope`"):
         petlens.recon(header, mumap=still / "mumap.nii.gz", calibration=50, **COARSE)
 
 

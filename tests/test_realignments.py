@@ -96,7 +96,7 @@ def test_spm_and_niftyreg(tmp_path):
     np.testing.assert_allclose(read_realignment(tmp_path / "rp_a.txt")[1] @ undo, np.eye(4), atol=1e-12)
     np.savetxt(tmp_path / "aladin.txt", undo)
     np.testing.assert_allclose(read_realignment(tmp_path / "aladin.txt", "niftyreg")[0], undo)
-    with pytest.raises(InputError, match="--poses-format"):
+    with pytest.raises(InputError, match=r"PoseFile\.format"):
         read_realignment(tmp_path / "aladin.txt")
 
 
@@ -118,7 +118,7 @@ def test_fsl_parameters_turn_about_the_centre_of_intensity(nitransforms, shared,
     np.testing.assert_allclose(
         move(found[1], volume.grid.to_mm(centre[None])), volume.grid.to_mm(centre[None]), atol=1e-4
     )
-    with pytest.raises(InputError, match="--poses-image"):
+    with pytest.raises(InputError, match=r"PoseFile\.image"):
         read_realignment(tmp_path / "mc.par")
 
 

@@ -107,7 +107,7 @@ def test_nan_rows_and_unequal_lengths(tmp_path):
     (tmp_path / "times.csv").write_text("onset,duration\n0,1\n1,1")
     with pytest.raises(InputError, match="2 times for the 5 poses"):
         PoseFile(tmp_path / "rp_run.txt", times=tmp_path / "times.csv").read()
-    with pytest.raises(InputError, match="--tr"):
+    with pytest.raises(InputError, match="tr_s`"):
         PoseFile(tmp_path / "rp_run.txt").read()
 
 
@@ -138,5 +138,5 @@ def test_a_scanner_file_names_its_mistakes(tmp_path):
 def test_frames():
     assert parse_frames("2 X 10, 5;40:70", 3, 60).tolist() == [[3, 13], [13, 23], [23, 28], [40, 60]]
     for spec in ("", "0:20,10:30", "999999x1", "10,100,5", "ten"):
-        with pytest.raises(InputError, match="--frames"):
+        with pytest.raises(InputError, match="frames`"):
             parse_frames(spec, 0, 60)

@@ -11,7 +11,7 @@ from typing import Any
 
 import petlens
 from petlens.core.errors import InputError
-from petlens.options import parser
+from petlens.options import parser, with_options
 
 DEMO_FOLDER = "petlens-demo"
 
@@ -65,7 +65,7 @@ def _prepare(command: str, options: dict[str, Any]) -> None:
 
 def _print_result(result: Any, written: Path) -> None:
     for line in [*result.verdicts, *(f"Note: {note}" for note in result.notes), f"Wrote {written}"]:
-        print(_one_line(line))
+        print(_one_line(with_options(line)))
 
 
 def _process_cohort(options: dict[str, Any]) -> None:
@@ -119,7 +119,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         else:
             _perform(command, options)
     except (InputError, OSError) as error:
-        print(f"petlens: {_one_line(error)}", file=sys.stderr)
+        print(f"petlens: {_one_line(with_options(str(error)))}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         print("petlens: interrupted", file=sys.stderr)

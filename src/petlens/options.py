@@ -178,6 +178,25 @@ COMMANDS = {  # an exclamation mark makes an option required
         ),
     ),
 }
+PARAMETERS = {  # each option by the parameter that the library's messages name
+    **{keys.get("dest", flag[2:].replace("-", "_")): flag for flag, keys in OPTIONS.items() if flag.startswith("--")},
+    **{f"PoseFile.{field}": f"--poses-{field}" for field in ("format", "image", "times")},
+    "PoseFile.tr_s": "--tr",
+    "PoseFile.start_s": "--mr-start",
+    "set_device": "--device",
+    "set_threads": "--threads",
+}
+
+
+def with_options(message: str) -> str:
+    """A message from the library, with `position_mm=(0, 0, 0)` as --position 0 0 0, and so on."""
+
+    def option(match: re.Match[str]) -> str:
+        if match[1] not in PARAMETERS:
+            return match[0]
+        return " ".join([PARAMETERS[match[1]], *re.findall(r"[\w.+-]+", match[2].removeprefix("=False"))])
+
+    return re.sub(r"`([\w.]+)([^`]*)`", option, message)
 
 
 class Parser(argparse.ArgumentParser):

@@ -1,6 +1,9 @@
 """How work is run: compiled kernels, on one pool of threads, behind a progress bar."""
 
+import hashlib
+import inspect
 import os
+import pickle
 import sys
 import threading
 from collections import deque
@@ -9,8 +12,10 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any, TypeVar
 
+import numpy as np
 from numpy.typing import NDArray
 
 from petlens.core.errors import InputError, check_range
@@ -25,10 +30,27 @@ _worker = threading.local()
 _bar = threading.Lock()
 
 
+def _imported_digest(module: dict[str, Any]) -> str:
+    """A checksum of all that a module's kernels could take from other files: constants, and compiled functions."""
+    total = hashlib.sha256()
+    for name, value in sorted(module.items()):
+        function = getattr(value, "__wrapped__", None)
+        if name.isupper() and isinstance(value, int | float | tuple | np.ndarray | np.generic):
+            total.update(pickle.dumps(value))
+        elif inspect.isfunction(function) and function.__globals__ is not module:
+            total.update(Path(inspect.getfile(function)).read_bytes() + function.__qualname__.encode())
+    return total.hexdigest()[:8]
+
+
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Compile a function. It releases the GIL, so `each` runs it in parallel."""
+    """Compile a function. It releases the GIL, so `each` runs it in parallel.
+
+    numba renews its cached code only when the function's own file changes. So the name that it caches by also holds a
+    checksum of what that file imports.
+    """
     from numba import njit
 
+    function.__qualname__ += f"_{_imported_digest(function.__globals__)}"
     compiled = njit(nogil=True, fastmath=True, error_model="numpy")(function)
     with suppress(RuntimeError):  # no folder is writable, so it is compiled on every run
         compiled.enable_caching()
@@ -38,7 +60,7 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
 def set_threads(count: int) -> None:
     """Use `count` threads from now on. The default is every core this process may run on."""
     global _threads
-    check_range("--threads", count, 1, 1024)
+    check_range("set_threads", count, 1, 1024)
     _threads = count
 
 
@@ -49,11 +71,11 @@ def set_device(name: str) -> None:
         raise InputError(f"unknown device {name!r}: choose cpu or cuda")
     if name == "cuda":
         if find_spec("numba_cuda") is None:
-            raise InputError("--device cuda needs an extra: pip install 'petlens[cuda]'")
+            raise InputError("`set_device('cuda')` needs an extra: pip install 'petlens[cuda]'")
         from numba import cuda
 
         if not cuda.is_available():
-            raise InputError("--device cuda was asked for, but no CUDA GPU and driver were found")
+            raise InputError("`set_device('cuda')` was asked for, but no CUDA GPU and driver were found")
     _device = name
 
 

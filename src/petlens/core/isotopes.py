@@ -77,7 +77,7 @@ def _mistake(half_life_s: float, isotope: Isotope | None) -> str:
 def recorded(name: str, half_life_s: float | None, branching: float | None, source: object) -> Isotope | None:
     """The isotope that a file means. One that is not in the table keeps the file's own figures."""
     isotope = named(name) or (_with_half_life(half_life_s) if half_life_s and not re.search(r"\d", name) else None)
-    remedy = "say which isotope it is with --isotope"
+    remedy = "say which isotope it is with `isotope`"
     if isotope is None:
         if half_life_s and not re.search(r"\d", name) and (mistake := _mistake(half_life_s, None)):
             raise InputError(f"{source} gives a half-life of {half_life_s:g} s, which is {mistake}: {remedy}")

@@ -90,7 +90,7 @@ class Regions:
             if not any(found):
                 near = [name for name, plain in zip(self.names, names) if pattern in plain][:4]
                 unnamed = all(name.startswith("region ") for name in names)
-                hint = f"; did you mean {', '.join(near)}?" if near else "; give --names" if unnamed else ""
+                hint = f"; did you mean {', '.join(near)}?" if near else "; give `names`" if unnamed else ""
                 raise InputError(f"no region is called {text!r}{hint}")
             chosen |= found
         return chosen

@@ -156,8 +156,8 @@ class Scan(ABC):
     def frame_edges_s(self, frame_s: float) -> Array:
         """Edges of equal frames. The last ends with the data, and absorbs a remainder under half a frame."""
         if not frame_s >= self.block_ms / 1000:
-            raise InputError(f"--frame must be at least {self.block_ms / 1000:g} s, not {frame_s:g}")
+            raise InputError(f"`frame_s` must be at least {self.block_ms / 1000:g} s, not {frame_s:g}")
         count = max(round(self.duration_s / frame_s), 1)
         if count > limits.FRAMES:
-            raise InputError(f"--frame {frame_s:g} gives {count:,} frames; the limit is {limits.FRAMES:,}")
+            raise InputError(f"`frame_s={frame_s:g}` gives {count:,} frames; the limit is {limits.FRAMES:,}")
         return np.concatenate([[0.0], np.arange(1, count) * frame_s, [self.duration_s]])

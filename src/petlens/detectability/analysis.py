@@ -54,15 +54,15 @@ class Plan:
     directions: int = 224
 
     def __post_init__(self) -> None:
-        check_range("--events", self.events, 1, 1e13)
-        check_range("--risk", self.risk, 0.001, 0.49)
-        check_range("--false-positives", self.false_positives, 1e-5, 0.5)
-        check_range("--power", self.power, self.false_positives + 0.01, 0.999)
-        check_range("--contrast", self.contrast, -1, 100)
-        check_range("--subregion-ml", self.subregion_ml, 0.01, 200)
-        check_range("--beta", self.beta, -5, 5)
+        check_range("events", self.events, 1, 1e13)
+        check_range("risk", self.risk, 0.001, 0.49)
+        check_range("false_positives", self.false_positives, 1e-5, 0.5)
+        check_range("power", self.power, self.false_positives + 0.01, 0.999)
+        check_range("contrast", self.contrast, -1, 100)
+        check_range("subregion_ml", self.subregion_ml, 0.01, 200)
+        check_range("beta", self.beta, -5, 5)
         if abs(self.contrast) < 1e-4:
-            raise InputError("--contrast must not be 0: 0.1 is an increase of 10%, and -0.1 a decrease")
+            raise InputError("`contrast` must not be 0: 0.1 is an increase of 10%, and -0.1 a decrease")
 
     @cached_property
     def hidden(self) -> Criterion:

@@ -58,9 +58,9 @@ class CountModel:
         randoms_fraction: float,
         directions: int,
     ) -> None:
-        check_range("--scatter-fraction", scatter_fraction, 0, 0.95)
-        check_range("--randoms-fraction", randoms_fraction, 0, 0.99)
-        check_range("--directions", directions, 4 * SLOPES, 20_000)
+        check_range("scatter_fraction", scatter_fraction, 0, 0.95)
+        check_range("randoms_fraction", randoms_fraction, 0, 0.99)
+        check_range("directions", directions, 4 * SLOPES, 20_000)
         self.scanner = scanner
         self.pixel_mm = float(np.clip(scanner.fwhm_mm / 1.7, 1.0, 2.1))
         self.tof_mm = scanner.tof_sigma_mm
@@ -82,7 +82,7 @@ class CountModel:
             self._mu = self._cloud(coarse), self.taps(coarse.grid, already_mm=self.pixel_mm)
             self._scatter = single_scatter(scanner, activity, mumap) if scatter_fraction else None
         elif scatter_fraction:
-            raise InputError("the attenuation map is empty, so nothing scatters: set --scatter-fraction 0")
+            raise InputError("the attenuation map is empty, so nothing scatters: set `scatter_fraction=0`")
         self._planes = dict(zip(self.directions, each(self._plane, self.directions, "Projecting the head")))
         trues = sum(float((gain * shadow.values).sum()) for gain, _, shadow in self._planes.values())
         if trues <= 0:

@@ -54,7 +54,7 @@ def fdg_uptake(regions: Regions) -> dict[int, float]:
     known = {label: uptake for uptake, labels in FDG.items() for label in labels}
     known |= dict.fromkeys([*range(1000, 3000), *range(11000, 13000)], 1.0) | dict.fromkeys(range(3000, 5000), 0.25)
     if not is_freesurfer(regions.indices.tolist()):
-        raise InputError("give --activity or --uptake: the FDG default is only for whole FreeSurfer segmentations")
+        raise InputError("give `activity` or `uptake`: the FDG default is only for whole FreeSurfer segmentations")
     return known
 
 

@@ -66,7 +66,7 @@ def _build(name: str, keys: dict[str, Any]) -> Scanner:
         kind, low, high = RANGES[key]
         if type(value) not in (kind, int):
             raise InputError(f"scanner {name}: {key} must be a {'whole ' * (kind is int)}number, not {value!r}")
-        check_range(f"scanner {name}: {key}", value, low, high)
+        check_range(key, value, low, high)
     if keys["rings"] * keys["crystals_per_ring"] > limits.DETECTORS:
         raise InputError(f"scanner {name} has more than {limits.DETECTORS:,} crystals")
     return ring_scanner(name, energy_window_kev=(window[0], window[1]), **keys)

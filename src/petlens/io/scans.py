@@ -38,7 +38,7 @@ def read_scan(
         isotope: such as "C-11", in place of the file's.
     """
     if orientation is not None and ((orientation := orientation.upper()) not in ORIENTATIONS or axes is not None):
-        raise InputError(f"--orientation must be one of {', '.join(ORIENTATIONS)}, and does not go with --axes")
+        raise InputError(f"`orientation` must be one of {', '.join(ORIENTATIONS)}, and does not go with `axes`")
     path, nuclide = Path(source), None if isotope is None else isotopes.chosen(isotope)
     found = search_folder(path) if path.is_dir() else {}
     path = _file_of(path, "list-mode", found)
@@ -47,7 +47,7 @@ def read_scan(
     elif is_hdf5(path):
         scan = read_rdf9(path, nuclide)
     elif axes is not None:
-        raise InputError("--axes is for PETSIRD files; for an mMR file, give --orientation")
+        raise InputError("`axes` is for PETSIRD files; for an mMR file, give `orientation`")
     else:
         header = open_header(path)
         mmr_header.check_list_mode(header)

@@ -82,7 +82,8 @@ def examine_size(regions: Regions, align: bool) -> Verdict:
     """What can be said before there is an image."""
     objection = (
         f"the labels cover {regions.volumes_ml.sum():.0f} ml, too little of the brain to register: give the whole "
-        "segmentation that they come from or, if they are already in the scan's reference position, --no-align-labels"
+        "segmentation that they come from or, if they are already in the scan's reference position, "
+        "`align_labels=False`"
     )
     account = "used where they were; they cover too little of the brain to be tested against the events"
     return Verdict("labels", account, None, objection if align and _is_part(regions) else None, tested=False)
@@ -100,7 +101,7 @@ def examine_labels(pet: Volume, regions: Regions, align: bool) -> tuple[Verdict,
     fit = f"they explain {1 - placed.unexplained:.0%} of its variance"
     if not align and shift_mm / UNALIGNED_MM > strain <= 1:
         strain = shift_mm / UNALIGNED_MM
-        objection = f"the labels lie {shift_mm:.0f} mm from the brain in the events: leave out --no-align-labels"
+        objection = f"the labels lie {shift_mm:.0f} mm from the brain in the events: leave out `align_labels=False`"
     if align and strain <= 1:
         account = f"aligned to the image, which moved them by up to {shift_mm:.1f} mm; {fit}"
         return Verdict("labels", account, strain), regions.moved(placed.matrix)

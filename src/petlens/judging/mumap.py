@@ -181,7 +181,7 @@ def examine_mumap(
     if not align and shift_mm / UNALIGNED_MM > strain <= 1:
         strain = shift_mm / UNALIGNED_MM
         objection = (
-            f"the attenuation map lies {shift_mm:.0f} mm from the head in the events: leave out --no-align-mumap"
+            f"the attenuation map lies {shift_mm:.0f} mm from the head in the events: leave out `align_mumap=False`"
         )
     judged = emission.trues >= OUTLINE_TRUES and (shows_skin or fit.misfit_mm <= MISFIT_MM)
     tested = (

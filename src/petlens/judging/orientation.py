@@ -52,6 +52,6 @@ def examine_orientation(ends: Ends, orientation: str | None) -> Verdict:
         return Verdict("orientation", f"{stated}; the neck lies toward the feet, as it should", strain)
     objection = (
         f"the head is upside down: its neck leaves the scanner where the crown should be, so the patient orientation "
-        f"({stated}) has head first and feet first the wrong way round. Give the right one with --orientation"
+        f"({stated}) has head first and feet first the wrong way round. Give the right one with `orientation`"
     )
     return Verdict("orientation", f"{stated}, though the head is then upside down", strain, objection)

@@ -223,6 +223,6 @@ def examine_poses(scan: Scan, given: Poses, blocks: Array, telling: Array) -> Ve
     objection = (
         f"the poses run from {first_s:.0f} to {last_s:.0f} s and the scan from 0 to {scan.duration_s:.0f} s, so "
         f"{f'they cover only {covered:.0%} of its counts' if covered else 'nothing overlaps'}: give them to `run`, "
-        "which tracks the rest, or choose a window with --start and --stop"
+        "which tracks the rest, or choose a window with `start_s` and `stop_s`"
     )
     return Verdict("poses", verdict.account, LEAST_COVERED / max(covered, 1e-3), objection)

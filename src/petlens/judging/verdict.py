@@ -47,12 +47,14 @@ class Judge:
     def trusting(cls, inputs: str | Iterable[str]) -> "Judge":
         trusted = [name.lower() for name in ([inputs] if isinstance(inputs, str) else inputs)]
         if unknown := [name for name in trusted if name not in INPUTS]:
-            raise InputError(f"--trust takes {', '.join(INPUTS)}; not {unknown[0]!r}")
+            raise InputError(f"`trust` takes {', '.join(INPUTS)}; not {unknown[0]!r}")
         return cls(sorted(set(trusted)))
 
     def accept(self, verdict: Verdict) -> None:
         if verdict.objection is not None and verdict.input not in self.trusted:
-            raise Contradiction.of(verdict.input, f"{verdict.objection} (--trust {verdict.input} overrides this test)")
+            raise Contradiction.of(
+                verdict.input, f"{verdict.objection} (`trust=[{verdict.input!r}]` overrides this test)"
+            )
         earlier = self.verdicts.get(verdict.input)
         self.verdicts[verdict.input] = earlier if earlier and earlier.objection and not verdict.objection else verdict
 

@@ -41,7 +41,7 @@ class Frames:
     def stabilised(self) -> Array:
         """The filled frames, scaled to equal totals, with the Poisson variance made even (Freeman and Tukey)."""
         if not self.filled.any():
-            raise InputError(f"no frame holds {MIN_COUNTS} prompts: use a longer --frame")
+            raise InputError(f"no frame holds {MIN_COUNTS} prompts: use a longer `frame_s`")
         totals = self.totals[self.filled]
         scaled = self.counts[self.filled] * (totals.mean() / totals).astype(np.float32)[:, None]
         return np.sqrt(scaled) + np.sqrt(scaled + 1)

@@ -76,7 +76,7 @@ def _first_template(setting: Setting, blocks: Array) -> Template:
     randoms = np.float32(scan.delayeds[blocks].sum(dtype=np.int64)) * setting.randoms
     trues = binning.histogram(scan, blocks) - randoms
     if trues.sum() < max(MIN_TRUES, 5 * np.sqrt(randoms.sum())):
-        raise InputError("the frames hold too few true counts to track the head: use a longer --frame")
+        raise InputError("the frames hold too few true counts to track the head: use a longer `frame_s`")
     values = np.stack([trues, setting.efficiency * (trues.sum() / setting.efficiency.sum())])
     tables = np.zeros((2, *setting.lines.shape), np.float32)
     add_moved(setting.lines, tables, binning.bundles, np.eye(4), values.reshape(2, *binning.shape))
@@ -154,7 +154,7 @@ class Tracker:
 
     def poses(self, false: Array | None = None) -> Poses:
         if not self.matches:
-            raise InputError("no frame holds enough true counts to track the head: use a longer --frame")
+            raise InputError("no frame holds enough true counts to track the head: use a longer `frame_s`")
         edges_s, rows = self.frames.edges_s, list(self.matches)
         count = len(edges_s) - 1
         anchors, covariance = np.tile(translation(self.centre_mm), (count, 1, 1)), np.tile(np.eye(6), (count, 1, 1))

@@ -94,15 +94,15 @@ def audit(
         align_labels: register the labels to the image.
         trust: inputs to use even if the events contradict them, as in `recon`.
     """
-    check_range("--spot-ml", spot_ml, 0.1, 30)
-    check_range("--contrast", contrast, -1, 100)
+    check_range("spot_ml", spot_ml, 0.1, 30)
+    check_range("contrast", contrast, -1, 100)
     if any(len(point) != 3 or not np.abs(point).max() < 1000 for point in spots_mm):
-        raise InputError("--spot must be x, y and z in mm")
+        raise InputError("`spots_mm` must be x, y and z in mm")
     inputs, judge = Inputs(), Judge.trusting(trust)
     scan = inputs.scan(scan)
     supplied = inputs.supplied(scan, inputs.motion_to_undo(poses, reference_s), norm, hardware, mumap, align_mumap)
     if supplied.mumap is None:
-        raise InputError("audit needs the head's attenuation map: give --mumap")
+        raise InputError("audit needs the head's attenuation map: give `mumap`")
     candidate = inputs.activity("image", image)
     sidecar = read_sidecar(inputs.sources["image"][0]) if inputs.sources["image"] else {}
     if start_s is None and stop_s is None and (shown_s := windows_in(sidecar)) is not None:

@@ -108,7 +108,7 @@ def bids(
         raise InputError("OUT_DIR must not be the dataset itself")
     if freesurfer is not None and not Path(freesurfer).is_dir():
         raise InputError(f"{freesurfer} is not a folder")
-    check_range("--workers", 1 if workers is None else workers, 1, 1024)
+    check_range("workers", 1 if workers is None else workers, 1, 1024)
     scans = find_scans(root, participants, sessions, runs, None if freesurfer is None else Path(freesurfer).resolve())
     if level == "group":
         result = CohortResult(_table(scans, out), [], {})

@@ -34,7 +34,7 @@ def _activity(
 ) -> tuple[Regions, Volume]:
     """The regions, with any names from the uptake table, and their activity."""
     if activity is not None and uptake is not None:
-        raise InputError("give --activity or --uptake, not both")
+        raise InputError("give `activity` or `uptake`, not both")
     if activity is not None:
         return regions, inputs.activity("activity", activity)
     inputs.notes.append("Activity is even within each region, and there is none outside the labels.")
@@ -60,7 +60,7 @@ def _scanners(
         inputs.sources["scanner"] = files
     if len({scanner.name for scanner in scanners}) < max(len(scanners), 1):
         raise InputError("give one or more scanners, each with a name of its own")
-    check_range("--fwhm", 1 if fwhm_mm is None else fwhm_mm, 1, 30)
+    check_range("fwhm_mm", 1 if fwhm_mm is None else fwhm_mm, 1, 30)
     return [
         replace(each, fwhm_mm=fwhm_mm or each.fwhm_mm, tof_fwhm_ps=each.tof_fwhm_ps if tof else None)
         for each in scanners
@@ -69,7 +69,7 @@ def _scanners(
 
 def _centred(head: Head, position_mm: Sequence[float]) -> Head:
     if len(position_mm) != 3 or not np.abs(position_mm).max() < 1000:
-        raise InputError("--position must be x, y and z in mm")
+        raise InputError("`position_mm` must be x, y and z in mm")
     centre_mm = np.average(head.regions.centroids_mm, axis=0, weights=head.regions.volumes_ml)
     return head.moved(translation(np.array(position_mm) - centre_mm))
 
@@ -79,8 +79,8 @@ def _check_in_view(head: Head, chosen: Array, scanner: Scanner) -> None:
         low_mm, high_mm = scanner.cylinder.axial_range_mm
         raise InputError(
             f"{len(outside)} of the regions, such as {head.regions.names[outside[0]]}, lie outside the field of view "
-            f"of {scanner.name} (z from {low_mm:.0f} to {high_mm:.0f} mm): centre the head with --position 0 0 0, or "
-            "choose --regions"
+            f"of {scanner.name} (z from {low_mm:.0f} to {high_mm:.0f} mm): centre the head with "
+            "`position_mm=(0, 0, 0)`, or choose `regions`"
         )
 
 

@@ -133,11 +133,11 @@ def motion(
         if value not in known:
             raise InputError(f"unknown {option} {value!r}: choose from {', '.join(known)}")
     if poses is not None and series_paths:
-        raise InputError("give --poses or --mr, not both")
+        raise InputError("give `poses` or `mr`, not both")
     if poses is None and not series_paths and method in ESTIMATORS:
-        raise InputError(f"the method {method} needs --poses or --mr; track needs neither")
+        raise InputError(f"the method {method} needs `poses` or `mr`; track needs neither")
     if not series_paths and (mr_start_s is not None or tr_s is not None):
-        raise InputError("the MR start and TR go with --mr, or with a PoseFile")
+        raise InputError("the MR start and TR go with `mr`, or with a PoseFile")
     inputs, judge = Inputs(), Judge.trusting(trust)
     scan = inputs.scan(scan)
     scan.frame_edges_s(frame_s)

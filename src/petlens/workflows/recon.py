@@ -40,11 +40,11 @@ from petlens.workflows.steps.corrections import Corrections, Supplied, correctio
 COMPARED_PROMPTS = 6e7
 MM3_PER_ML = 1000
 RANGES = {
-    "voxel_mm": ("--voxel", 0.5, 8),
-    "iterations": ("--iterations", 1, 50),
-    "psf_mm": ("--psf", 0, 20),
-    "smooth_mm": ("--smooth", 0, 50),
-    "calibration": ("--calibration", 1e-12, 1e12),
+    "voxel_mm": ("voxel_mm", 0.5, 8),
+    "iterations": ("iterations", 1, 50),
+    "psf_mm": ("psf_mm", 0, 20),
+    "smooth_mm": ("smooth_mm", 0, 50),
+    "calibration": ("calibration", 1e-12, 1e12),
 }
 SETTINGS = (
     *RANGES,
@@ -63,7 +63,7 @@ def _scale(corrections: Corrections, settings: Mapping[str, Any]) -> tuple[float
     if calibration is None and branching and corrections.model.mumap is not None and (efficiency := scan.calibration()):
         calibration = 1 / (efficiency * F18.branching)
     if calibration is not None and not branching:
-        raise InputError("the scan does not name its isotope, which Bq/mL depend on: give --isotope")
+        raise InputError("the scan does not name its isotope, which Bq/mL depend on: give `isotope`")
     return calibration, MM3_PER_ML * (calibration or 1) * F18.branching / (branching or F18.branching)
 
 
@@ -150,12 +150,12 @@ def recon_settings(
         if settings[key] is not None:
             check_range(option, settings[key], low, high)
     if settings["calibration"] is not None and supplied.mumap is None:
-        raise InputError("--calibration needs --mumap: without attenuation correction, values are not Bq/mL")
+        raise InputError("`calibration` needs `mumap`: without attenuation correction, values are not Bq/mL")
     if regions is not None:
         regions.choose(wanted)
         judge.accept(examine_size(regions, settings["align_labels"]))
     elif wanted:
-        raise InputError("--reference-region needs --labels")
+        raise InputError("`reference_region` needs `labels`")
     return settings
 
 

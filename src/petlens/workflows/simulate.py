@@ -110,19 +110,19 @@ def simulate(
         format: `mmr` or `petsird`. The default is `mmr` for that scanner and `petsird` for any other.
         seed: the same seed gives the same events.
     """
-    check_range("--duration", duration_s, 0.001, limits.DURATION_S)
-    check_range("--rate", prompts_per_s, 1, 2e7)
-    check_range("--scatter-fraction", scatter_fraction, 0, 0.95)
-    check_range("--randoms-fraction", randoms_fraction, 0, 0.99)
-    check_range("--seed", seed, 0, 2**63)
+    check_range("duration_s", duration_s, 0.001, limits.DURATION_S)
+    check_range("prompts_per_s", prompts_per_s, 1, 2e7)
+    check_range("scatter_fraction", scatter_fraction, 0, 0.95)
+    check_range("randoms_fraction", randoms_fraction, 0, 0.99)
+    check_range("seed", seed, 0, 2**63)
     is_mmr, inputs = str(scanner).lower() == "mmr", Inputs()
     format = format or ("mmr" if is_mmr else "petsird")
     if format not in SCAN_NAMES or (format == "mmr" and not is_mmr):
-        raise InputError("--format must be petsird, or mmr with the scanner mmr")
+        raise InputError("`format` must be petsird, or mmr with the scanner mmr")
     if mumap is not None and activity is None:
-        raise InputError("--mumap needs --activity")
+        raise InputError("`mumap` needs `activity`")
     if still and poses is not None:
-        raise InputError("give --still or --poses, not both")
+        raise InputError("give `still` or `poses`, not both")
     if activity is None:
         head = synthetic_head()
         volume, attenuation, regions = head.activity, head.mumap, head.regions

@@ -118,7 +118,7 @@ def _scan_for(source: ScanLike | None, trace: Poses, inputs: Inputs, **options: 
 def _volumes(trace: Poses, duration_s: float, tr_s: float | None) -> Poses:
     """The dense series within the scan: the trace's own rows, or its mean over each TR."""
     if tr_s is not None:
-        check_range("--tr", tr_s, 0.05, 120)
+        check_range("tr_s", tr_s, 0.05, 120)
         onset_s = np.arange(
             max(trace.onset_s[0], 0), min(trace.onset_s[-1] + trace.duration_s[-1], duration_s) - tr_s + 1e-6, tr_s
         )
@@ -145,7 +145,7 @@ def _motion(
     if not traces or (scans and len(scans) != len(traces)):
         raise InputError(f"there are {len(scans)} scans for {len(traces)} traces: give a trace for each scan")
     if scans and simulation:
-        raise InputError("--activity, --mumap and --rate are for simulated scans, and scans were given")
+        raise InputError("`activity`, `mumap` and `prompts_per_s` are for simulated scans, and scans were given")
     inputs, tables = Inputs(), []
     sources: Sources = {}
     centroids_mm = None if labels is None else inputs.regions(labels).centroids_mm
@@ -181,5 +181,5 @@ def study(kind: str, **options: Any) -> MotionStudy | DetectabilityStudy:
     if kind != "detectability":
         raise InputError(f"unknown study {kind!r}: choose motion or detectability")
     if isinstance(options.get("scanner"), list | tuple) and len(options["scanner"]) > 1:
-        raise InputError("the study takes one --scanner")
+        raise InputError("the study takes one `scanner`")
     return DetectabilityStudy(detect(**{"scanner": "truepoint", "events": 3e6, **options}))

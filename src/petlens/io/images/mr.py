@@ -87,7 +87,7 @@ def _from_dicom(series: dicom_images.DicomSeries, files: list[Path], tr_s: float
         raise mr_timing.segmented(files[0].parent)
     length_s = tr_s or (np.diff(onset_s).min() if stamped else series.tr_s)
     if not length_s:
-        raise InputError(f"the time per volume of {files[0].parent} is not recorded: give it in seconds with --tr")
+        raise InputError(f"the time per volume of {files[0].parent} is not recorded: give it in seconds with `tr_s`")
     onset_s = onset_s if stamped else np.arange(len(onset_s)) * length_s
     start_s = None if np.isnan(clock_s[0]) else float(clock_s[0])
     unfit = _unfit(series.component, series.description, series.volumes[0])
@@ -131,7 +131,7 @@ def _joined(parts: list[MrSeries]) -> MrSeries:
 def read_mr(paths: Sequence[PathLike], tr_s: float | None = None) -> MrSeries:
     """Several series as one, in the order in which they were acquired."""
     if tr_s is not None:
-        check_range("--tr", tr_s, *mr_timing.VOLUME_S)
+        check_range("tr_s", tr_s, *mr_timing.VOLUME_S)
     parts = [part for path in paths for part in _read(Path(path), tr_s)]
     if not (fit := [part for part in parts if part.unfit is None]):
         raise InputError(

@@ -32,7 +32,7 @@ def clock_s(sidecar: dict[str, Any], path: Path) -> float | None:
 def segmented(path: Path) -> InputError:
     return InputError(
         f"{path} is of a 3-D sequence, whose repetition time may be that of one shot among several in a volume: "
-        "give the time per volume in seconds with --tr"
+        "give the time per volume in seconds with `tr_s`"
     )
 
 
@@ -83,6 +83,6 @@ def volume_times(
     lengths_s = _intervals_s(image, sidecar, count, path) if tr_s is None else np.full(count, tr_s)
     if not ((lengths_s >= VOLUME_S[0]) & (lengths_s <= VOLUME_S[1])).all():
         found = "is not recorded" if np.isnan(lengths_s[0]) else f"reads as {lengths_s[0]:g} s"
-        raise InputError(f"the time per volume of {path} {found}: give it in seconds with --tr")
+        raise InputError(f"the time per volume of {path} {found}: give it in seconds with `tr_s`")
     dropped_s = number("NumberOfVolumesDiscardedByUser") * lengths_s[0]
     return dropped_s + np.cumsum(lengths_s) - lengths_s, np.maximum(lengths_s - number("DelayTime"), VOLUME_S[0])

@@ -71,7 +71,7 @@ def orientation_signs(header: Header) -> tuple[int, int, int]:
     orientation = header.text("patient orientation").upper()
     if orientation not in ORIENTATIONS:
         found = f"has the patient orientation {orientation[:20]!r}" if orientation else "gives no patient orientation"
-        raise InputError(f"{header.path} {found}; left and right need --orientation, one of {', '.join(ORIENTATIONS)}")
+        raise InputError(f"{header.path} {found}; left and right need `orientation`, one of {', '.join(ORIENTATIONS)}")
     return ORIENTATIONS[orientation]
 
 

@@ -178,7 +178,7 @@ def read_petsird(path: Path, axes: str | None, orientation: str | None, isotope:
     if axes is None:
         scan.notes.append(
             "PETSIRD does not standardise its axes. They are taken as left, posterior and superior for a patient lying "
-            f"head first and supine, and the patient as {orientation or 'HFS'}; --axes sets others."
+            f"head first and supine, and the patient as {orientation or 'HFS'}. Other axes can be given."
         )
     if not whole:
         scan.notes.append("The file is cut short. Its whole time blocks are used.")

@@ -17,11 +17,11 @@ def _decoded(sequence: Any, known: dict[str, tuple[str, str, str]], kind: str) -
     code, meaning = sequence.code_value.strip(), sequence.code_meaning.strip().lower()
     found = {key for key, (word, *codes) in known.items() if code in codes or meaning.startswith(word)}
     if len(found) > 1:
-        raise InputError(f"the code and the meaning of the patient's {kind} contradict each other: give --orientation")
+        raise InputError(f"the code and the meaning of the patient's {kind} contradict each other: give `orientation`")
     if not found and (code or meaning):
         words = " nor ".join(word for word, *_ in known.values())
         raise InputError(
-            f"the patient's {kind} is neither {words}: name the directions of the scanner's axes with --axes"
+            f"the patient's {kind} is neither {words}: name the directions of the scanner's axes with `axes`"
         )
     return found.pop() if found else None
 
@@ -49,7 +49,7 @@ def _isotope(drugs: list[Any]) -> Isotope | None:
     found = {isotopes.named(text) for each in sequences for text in (each.code_value, each.code_meaning)} - {None}
     if len(found) > 1:
         names = " and ".join(sorted(str(each.name) for each in found if each))
-        raise InputError(f"its exam names both {names}: say which isotope it is with --isotope")
+        raise InputError(f"its exam names both {names}: say which isotope it is with `isotope`")
     return found.pop() if found else None
 
 

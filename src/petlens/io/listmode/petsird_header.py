@@ -24,7 +24,7 @@ def to_ras(orientation: str, axes: str | None) -> Array:
         return np.diag(LPS_SIGNS * ORIENTATIONS[orientation])
     matrix = np.array([DIRECTIONS.get(letter, (0, 0, 0)) for letter in axes.upper()]).T
     if matrix.shape != (3, 3) or round(abs(np.linalg.det(matrix))) != 1:
-        raise InputError(f"--axes must be three letters such as LPS: where the file's x, y and z point; not {axes!r}")
+        raise InputError(f"`axes` must be three letters such as LPS: where the file's x, y and z point; not {axes!r}")
     return matrix
 
 

@@ -43,7 +43,7 @@ class PoseFile:
     def read(self) -> Poses:
         path = Path(self.path)
         if self.start_s is not None:
-            check_range("--mr-start", self.start_s, -1e6, 1e6)
+            check_range("PoseFile.start_s", self.start_s, -1e6, 1e6)
         maybe_table = self.format is None and not path.is_dir() and existing_file(path).suffix.lower() != ".mat"
         if maybe_table and (table := find_table(path, COLUMNS)):
             poses = poses_in(table)
@@ -55,8 +55,10 @@ class PoseFile:
     def _times(self, count: int) -> tuple[Array, Array]:
         if self.times is None:
             if self.tr_s is None or self.start_s is None:
-                raise InputError(f"{self.path} holds no times: give --tr and --mr-start, or --poses-times")
-            check_range("--tr", self.tr_s, 0.01, 3600)
+                raise InputError(
+                    f"{self.path} holds no times: give `PoseFile.tr_s` and `PoseFile.start_s`, or `PoseFile.times`"
+                )
+            check_range("PoseFile.tr_s", self.tr_s, 0.01, 3600)
             return np.arange(count) * self.tr_s, np.full(count, self.tr_s)
         path = Path(self.times)
         if path.suffix.lower() == ".json":

@@ -39,7 +39,7 @@ class _Images:
     @cached_property
     def reference(self) -> Any:
         if self.reference_path is None:
-            raise InputError("this pose format is relative to an image's grid: give that image with --poses-image")
+            raise InputError("this pose format is relative to an image's grid: give that image with `PoseFile.image`")
         return open_image(self.reference_path)[0]
 
     @cached_property
@@ -155,7 +155,7 @@ def _fmriprep(path: Path, images: _Images) -> Array:
     if (apart_mm := displacement_mm(old, new, brain_points_mm(images.grids[0].centre_mm)).max()) > SAME_POSE_MM:
         raise InputError(
             f"{path} does not say which fMRIPrep wrote it, and version 25 changed its meaning by up to "
-            f"{apart_mm:.1f} mm: give the matrices in *_from-orig_to-*_xfm.txt, or --poses-format fmriprep24 or "
+            f"{apart_mm:.1f} mm: give the matrices in *_from-orig_to-*_xfm.txt, or `PoseFile.format` fmriprep24 or "
             "fmriprep25"
         )
     return new
@@ -213,7 +213,7 @@ def _format_of(path: Path) -> str:
         return "fmriprep"
     raise InputError(
         f"{path} lacks the columns onset, duration and {PARAMETERS[0]} … {PARAMETERS[-1]} of a pose table; "
-        f"if another program wrote it, say which with --poses-format ({', '.join(FORMATS)})"
+        f"if another program wrote it, say which with `PoseFile.format` ({', '.join(FORMATS)})"
     )
 
 

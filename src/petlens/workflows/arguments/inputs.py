@@ -97,7 +97,7 @@ class Inputs:
 
     def optional_regions(self, labels: LabelsLike | None, names: NamesLike | None = None) -> Regions | None:
         if labels is None and names is not None:
-            raise InputError("--names needs --labels")
+            raise InputError("`names` needs `labels`")
         return None if labels is None else self.regions(labels, names)
 
     def poses(self, source: PosesLike) -> Poses:

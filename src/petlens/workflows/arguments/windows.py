@@ -22,14 +22,14 @@ def parse_frames(spec: str, start_s: float, stop_s: float) -> Array:
             count, length_s = min(int(match[1] or 1), limits.IMAGE_FRAMES + 1), float(match[2])
             windows += [(now_s + n * length_s, now_s + (n + 1) * length_s) for n in range(count)]
         else:
-            raise InputError(f"--frames: {item!r} is not like 6x10, 120 or 300:600")
+            raise InputError(f"`frames`: {item!r} is not like 6x10, 120 or 300:600")
         if len(windows) > limits.IMAGE_FRAMES:
-            raise InputError(f"--frames gives more than the {limits.IMAGE_FRAMES} frames allowed")
+            raise InputError(f"`frames` gives more than the {limits.IMAGE_FRAMES} frames allowed")
     result = np.array(windows).reshape(-1, 2)
     if len(result) == 0 or (result[:, 1] <= result[:, 0]).any() or (result[1:, 0] < result[:-1, 1] - 1e-9).any():
-        raise InputError("--frames must each last some time, and follow one another without overlap")
+        raise InputError("`frames` must each last some time, and follow one another without overlap")
     if result[0, 0] < start_s or result[-1, 0] >= stop_s:
-        raise InputError(f"--frames: one starts outside {start_s:g} to {stop_s:g} s, where the data lie")
+        raise InputError(f"`frames`: one starts outside {start_s:g} to {stop_s:g} s, where the data lie")
     return np.minimum(result, stop_s)
 
 

@@ -30,7 +30,7 @@ NOT_MADE = {
         "There is no attenuation map: the image is not corrected for attenuation or scatter, and is not quantitative."
     ),
     "RAN": "The scan holds no delayed events, so randoms are not corrected.",
-    "DECY": "The scan does not name its isotope, so decay is not corrected: give --isotope.",
+    "DECY": "The scan does not name its isotope, and none was given, so decay is not corrected.",
     "DTIM": "Dead time is not corrected: that needs a norm file, and singles rates in the scan.",
     "PMOT": "No poses were given, so motion is not corrected.",
 }

@@ -29,7 +29,7 @@ def mr_start_s(scan: Scan, series: MrSeries) -> float:
     pet_s = scan.acquisition.clock_s
     if series.clock_s is None or pet_s is None:
         lacking = "the MR series has no AcquisitionTime" if series.clock_s is None else "the scan has no study time"
-        raise InputError(f"{lacking}: give the scan time at which the first volume began with --mr-start")
+        raise InputError(f"{lacking}: give the scan time at which the first volume began with `mr_start_s`")
     return (series.clock_s - pet_s + DAY_S / 2) % DAY_S - DAY_S / 2
 
 
@@ -37,7 +37,7 @@ def realign(scan: Scan, series: MrSeries, start_s: float | None) -> Given:
     from petlens.imaging.realignment import Realigner
 
     start_s = mr_start_s(scan, series) if start_s is None else start_s
-    check_range("--mr-start", start_s, -1e6, 1e6)
+    check_range("mr_start_s", start_s, -1e6, 1e6)
     if len(series.volumes) < 2:
         raise InputError("too few poses: the MR series has one volume, and at least 2 are needed")
     to_pet = scan.acquisition.from_dicom(mr=True)
@@ -55,7 +55,7 @@ def in_scan(poses: Poses, duration_s: float) -> Poses:
 def _remedy(given: Given, lag_s: float) -> str:
     if given.start_s is None:
         return f"add {lag_s:+.1f} s to their times"
-    return f"if that is right, give --mr-start {given.start_s + lag_s:.1f}"
+    return f"if that is right, give `mr_start_s={given.start_s + lag_s:.1f}`"
 
 
 def check_clock(given: Given, agreement: Agreement, duration_s: float, judge: Judge) -> str:
@@ -74,7 +74,7 @@ def check_clock(given: Given, agreement: Agreement, duration_s: float, judge: Ju
             )
         raise InputError(
             f"{where}, an offset of {poses.onset_s[0]:+.0f} s, so nothing overlaps; PET time is GMT and MR time "
-            "local: give --mr-start"
+            "local: give `mr_start_s`"
         )
     if agreement.shifted:
         matched = f"the PET signal matches the poses at an offset of {lag_s:+.1f} s"
