@@ -11,6 +11,7 @@ from scipy import ndimage
 from subjects import DESIGN, SUBJECTS, UNSEEN, atlas_of, scanned
 
 import petlens
+from petlens.core.compute import without_blas_threads
 from petlens.core.poses import Poses, about, brain_points_mm, displacement_mm, move, to_matrices, to_parameters
 from petlens.core.regions import Regions
 from petlens.core.volume import WATER_PER_CM
@@ -24,8 +25,7 @@ from petlens.judging.orientation import Ends, examine_orientation
 from petlens.judging.poses import compare, measure
 from petlens.judging.skin import Emission
 from petlens.judging.verdict import INPUTS, Judge
-from petlens.reconstruction.preview import survey
-from petlens.workflows.arguments.inputs import command
+from petlens.model.field import survey
 from petlens.workflows.steps.corrections import Supplied, corrections_for
 
 ROW_S = 0.05
@@ -144,7 +144,7 @@ def _together(trial):
         yield "labels", case, False, verdict.strain, None
 
 
-@command
+@without_blas_threads
 def strains_of(bench, name, parts=(_poses, _maps, _together)):
     trial = Trial(bench, name)
     rows = [row for part in parts for row in part(trial)]

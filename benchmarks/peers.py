@@ -16,7 +16,7 @@ import petlens
 from petlens.core.compute import threads
 from petlens.io.listmode import petlink
 from petlens.io.scans import read_norm
-from petlens.physics.pairs import pair_efficiency
+from petlens.model.pairs import pair_efficiency
 
 
 def stir_seconds(bench, header):

@@ -8,7 +8,7 @@ from petlens.core.compute import each, threads
 from petlens.core.volume import Grid
 from petlens.detectability.counts import CountModel
 from petlens.detectability.fisher import information
-from petlens.physics.joseph import Projector
+from petlens.operators.joseph import Projector
 from petlens.tracking.sinograms import short_frames
 from petlens.tracking.tracker import REACHES_MM, Tracker
 

@@ -17,10 +17,10 @@ from petlens.core.volume import Grid
 from petlens.io.images.nifti import read_nifti, write_nifti
 from petlens.io.listmode import petlink
 from petlens.judging.verdict import Judge
-from petlens.physics.joseph import Projector
-from petlens.reconstruction.osem import SUBSETS, Likelihood, Schedule, osem
-from petlens.reconstruction.preview import image_grid, with_scatter
-from petlens.reconstruction.sensitivity import sensitivity
+from petlens.operators.joseph import Projector
+from petlens.model.em import SUBSETS, Likelihood, Schedule, osem
+from petlens.model.field import image_grid, with_scatter
+from petlens.model.cells import sensitivity
 from petlens.tracking.sinograms import short_frames
 from petlens.workflows.steps.corrections import Supplied, corrections_for
 

@@ -6,10 +6,10 @@ import petlens
 from petlens.core.poses import to_matrices
 from petlens.core.volume import Grid
 from petlens.detectability import cuda, sums
-from petlens.physics.binning import Bundles
-from petlens.physics.joseph import Projector
-from petlens.physics.lines import LineGrid
-from petlens.physics.moving import add_moved, read_moved
+from petlens.operators.binning import Bundles
+from petlens.operators.joseph import Projector
+from petlens.operators.lines import LineGrid
+from petlens.operators.moving import add_moved, read_moved
 
 
 def results():

@@ -23,7 +23,7 @@ from petlens.io.images import mr, volumes
 from petlens.io.images.nifti import write_nifti
 from petlens.io.poses.realignments import read_realignment, write_itk
 from petlens.io.tables import region_tables
-from petlens.physics.binning import Binning
+from petlens.operators.binning import Binning
 
 TOKENS = [b"nan", b"-1", b"1e999", b"99999999999", b"0", b"\0", b'"', b"\n", b",", b"\xff\xff\xff\x7f", b"\xff" * 9]
 

@@ -13,11 +13,11 @@ from petlens.core.scanner import ring_scanner
 from petlens.core.volume import Grid, Volume
 from petlens.io.listmode import petlink
 from petlens.io.scanner_file import read_scanner
-from petlens.physics.attenuation import Attenuation
-from petlens.physics.binning import ColumnPairs
-from petlens.physics.joseph import Projector
-from petlens.reconstruction.model import Model
-from petlens.reconstruction.sensitivity import sensitivity
+from petlens.model.attenuation import Attenuation
+from petlens.operators.binning import ColumnPairs
+from petlens.operators.joseph import Projector
+from petlens.model.system import Model
+from petlens.model.cells import sensitivity
 from petlens.report.content import Layer
 from petlens.report.drawing import slices
 

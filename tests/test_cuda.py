@@ -13,7 +13,7 @@ COMPILE = """
 from numba import cuda
 from numba.types import boolean, float32 as f, int64 as i
 from petlens.detectability.cuda import products_kernel
-from petlens.physics.cuda import carry_kernel, trace_kernel
+from petlens.operators.cuda import carry_kernel, trace_kernel
 f4 = f[:, :, :, ::1]
 for kernel, signature in (
     (trace_kernel, (f[:, ::1], f[::1], i[::1], i, f[::1], f[::1])),

@@ -14,7 +14,7 @@ from petlens.io.images.dicom_writer import write_dicom
 from petlens.io.images.mr import read_mr
 from petlens.io.images.nifti import write_nifti
 from petlens.io.images.volumes import Image, as_activity, as_attenuation, as_labels, read_image
-from petlens.physics.attenuation import Attenuation
+from petlens.model.attenuation import Attenuation
 
 
 def image_of(volume, data, unit=""):

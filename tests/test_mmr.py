@@ -11,7 +11,7 @@ import petlens
 from petlens.cli import main
 from petlens.io.listmode import mmr, petlink
 from petlens.io.scans import read_norm
-from petlens.physics.pairs import pair_efficiency
+from petlens.model.pairs import pair_efficiency
 
 TAG = 1 << 31
 

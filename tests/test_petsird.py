@@ -8,7 +8,7 @@ from petsird.helpers import get_detection_efficiency
 
 import petlens
 from petlens.core.volume import Grid, Volume
-from petlens.physics.pairs import pair_efficiency
+from petlens.model.pairs import pair_efficiency
 
 MODULES, ELEMENTS, ENERGIES = 12, 8, 2
 EDGES_MM = np.linspace(-150, 150, 11, dtype="f4")

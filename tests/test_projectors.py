@@ -4,11 +4,11 @@ import pytest
 from petlens.core.poses import move, to_matrices
 from petlens.core.volume import Grid, Volume
 from petlens.io.scanner_file import read_scanner
-from petlens.physics.binning import Bundles
-from petlens.physics.joseph import Projector, field_of_view
-from petlens.physics.lines import LineGrid
-from petlens.physics.moving import add_moved, read_moved
-from petlens.physics.singles import singles_from_fans
+from petlens.operators.binning import Bundles
+from petlens.operators.joseph import Projector, field_of_view
+from petlens.operators.lines import LineGrid
+from petlens.operators.moving import add_moved, read_moved
+from petlens.model.randoms import singles_from_fans
 
 CENTRE_MM, SIGMA_MM = np.array([8.0, -5.0, 3.0]), 9.0
 GRIDS = [

@@ -85,7 +85,7 @@ def test_the_matched_reference_regions_are_listed(still):
 
 
 def test_a_sparse_frame_states_the_updates_really_made(still, tmp_path, monkeypatch):
-    from petlens.reconstruction.osem import Likelihood
+    from petlens.model.em import Likelihood
 
     shapes, ratios = [], Likelihood.ratios
     monkeypatch.setattr(Likelihood, "ratios", lambda self, x, *more: shapes.append(x.shape) or ratios(self, x, *more))

@@ -138,7 +138,10 @@ HEAD = "--labels! --names --activity --uptake --mumap --scatter-fraction --rando
 COMMANDS = {  # an exclamation mark makes an option required
     "demo": ("start here: simulate a scan, analyse it and write a report", "--output"),
     "info": ("count a scan's events", f"scan --json {SCAN}"),
-    "motion": ("find the head's pose in every frame", f"scan --output! {FOREIGN} {TRACKING} --labels --trust {SCAN}"),
+    "motion": (
+        "find the head's pose in every frame",
+        f"scan --output! {FOREIGN} {TRACKING} --hardware --norm --labels --trust {SCAN}",
+    ),
     "recon": (
         "reconstruct an image, undoing the motion in --poses",
         f"scan --output! {FOREIGN} {MODEL} {IMAGE} --dicom --compare {SCAN}",

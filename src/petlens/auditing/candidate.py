@@ -1,4 +1,4 @@
-"""Makes an image comparable with the data, by forgiving its place, scale, smoothing and smooth bias."""
+"""Makes an image comparable with the data, by fitting its place, scale, smoothing and smooth bias."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
-from petlens.auditing.information import Information
 from petlens.core.compute import Array
 from petlens.core.errors import InputError
 from petlens.core.poses import brain_points_mm, displacement_mm, translation
@@ -15,10 +14,11 @@ from petlens.imaging.changes import HEAD_RADIUS_MM, polynomials, rigid_motions
 from petlens.imaging.levels import bright
 from petlens.imaging.registration import correlation, register
 from petlens.imaging.resampling import resample, smooth
+from petlens.model.fisher import Information
 
-MISREGISTERED_MM = 1.5
-MIN_CORRELATION = 0.6
-BLURS_MM = (4, 7, 11, 18, 30)
+MISREGISTERED_MM = 1.5  # about three times the error of the registration itself
+MIN_CORRELATION = 0.6  # with less, the two images are not of one head
+BLURS_MM = (4, 7, 11, 18, 30)  # mixtures of these imitate any smoothing filter
 NEWTON_STEPS = 2
 
 
@@ -59,7 +59,7 @@ def place(image: Volume, own: Volume) -> Placed:
     return Placed(own.holding(np.where(covered, data, own.data).astype(np.float32)), covered & brain, matrix, shift_mm)
 
 
-def allowances(placed: Placed, own: Volume) -> list[Array]:
+def nuisance_changes(placed: Placed, own: Volume) -> list[Array]:
     """Changes that are no fault of the image: any filter, a smooth factor, a shift, and the world outside."""
     image = placed.image.data
     centre_mm = own.centroid_mm().astype(np.float32)
@@ -80,10 +80,13 @@ def misplaced_attenuation(mumap: Volume, own: Volume) -> list[Array]:
     return [change * nearby for change in (*motions, mu.data - smooth(mu, 6).data)]
 
 
-def forgive(
+def fit_nuisance(
     image: Array, changes: list[Array], information: Information, gradient_at: Callable[[Array], Array]
 ) -> tuple[Array, Array]:
-    """The image with the mixture of changes that the data like best, and the gradient of the log likelihood there."""
+    """The image with the mixture of changes that the data like best, and the gradient of the log likelihood there.
+
+    Each step of Fisher scoring adds B (Bᵀ I B)⁻¹ Bᵀ ∇log L, where the columns of B are the `changes`.
+    """
     basis = np.array(changes)
     flat = basis.reshape(len(basis), -1)
     gram = information.gram(changes)

@@ -9,26 +9,27 @@ too small to change that spread.
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 from scipy import ndimage, special
 
-from petlens.auditing.candidate import Placed, allowances, forgive, misplaced_attenuation, place
-from petlens.auditing.information import Information
+from petlens.auditing.candidate import Placed, fit_nuisance, misplaced_attenuation, nuisance_changes, place
 from petlens.core.compute import Array
 from petlens.core.errors import InputError
-from petlens.core.volume import Grid, Volume
+from petlens.core.volume import SIGMA_PER_MAD, Grid, Volume
 from petlens.imaging.balls import ball, ball_means, ball_radius_mm, filtered
 from petlens.imaging.levels import activity_quantile
 from petlens.imaging.resampling import resample
-from petlens.physics.attenuation import Attenuation
+from petlens.model.attenuation import Attenuation
+from petlens.model.field import image_grid
+from petlens.model.fisher import Information
+from petlens.model.likelihood import Likelihood
 from petlens.reconstruction.frames import Converged
-from petlens.reconstruction.osem import Likelihood
-from petlens.reconstruction.sensitivity import sensitivity
 
-VOXEL_MM = 3.0
-SOFT_MM = 2.4
+VOXEL_MM, ATTENUATION_VIEWS = 3.0, 84
+SOFT_MM = 2.4  # a standard deviation. It keeps the probe from asking about detail that no scanner resolves
 FAMILY_ERROR = 0.05
 SPOT_ERROR, SPOT_POWER = 0.02, 0.8
 MOST_FINDINGS = 25
@@ -52,41 +53,51 @@ def _surround_mm(volume_ml: float) -> float:
 
 
 def _probe(pattern: Array, volume_ml: float) -> Array:
+    """The change that is tested for: a pattern, softened, less its surround."""
     soft = ndimage.gaussian_filter(pattern, SOFT_MM / VOXEL_MM, mode="constant")
     return soft - ndimage.gaussian_filter(soft, _surround_mm(volume_ml) / VOXEL_MM, mode="constant", truncate=3)
 
 
+@dataclass(frozen=True, eq=False)
 class Audit:
-    def __init__(self, coarse: Converged, blocks: Array, grid: Grid, image: Volume, ball_ml: float) -> None:
-        model, own = coarse.model, resample(coarse.image, grid)
-        self.grid, self.ball_ml, self.own = grid, ball_ml, own
-        self.placed: Placed = place(image, own)
-        self.information = Information(model, blocks, own)
-        assert model.mumap is not None
-        # The gradient is a small difference of two sums, so both must see the attenuation equally sharply.
-        matched = replace(model, attenuation=Attenuation.of(model.mumap, model.max_slope, VOXEL_MM, 84))
-        likelihood = Likelihood(matched, sensitivity(model, blocks, grid), timed=False)
-        seen = likelihood.sensitivity > 0
+    """The score at every voxel of `own`, the scan's own image. `fitted` is the tested one, with its nuisance fitted.
 
-        def gradient_at(activity: Array) -> Array:
-            return (likelihood.ratios(activity * seen, blocks) - likelihood.sensitivity) * seen
+    Images are on one grid. `response` is probeᵀ I ball, `noise` is √(probeᵀ I probe), and `tolerance` is the model's
+    error as an activity.
+    """
 
-        changes = allowances(self.placed, own) + misplaced_attenuation(model.mumap, own)
-        activity, self.gradient = forgive(self.placed.image.data, changes, self.information, gradient_at)
-        self.fitted = Volume(activity, grid.affine)
-        self.searched = self.placed.covered & ndimage.binary_erosion(seen, iterations=4)
-        if not self.searched.any():
-            raise InputError("the image covers none of the activity in the scan")
-        pattern = np.pad(ball(ball_ml, VOXEL_MM), int(3 * _surround_mm(ball_ml) / VOXEL_MM) + 2)
-        self._probe = _probe(pattern, ball_ml)
-        self._response = self.information.everywhere(self._probe, pattern)
-        self._tolerance = MODEL_ERROR * activity_quantile(activity[self.searched].clip(0), 0.5)
-        noise = np.sqrt(np.maximum(self.information.everywhere(self._probe, self._probe), 1e-30))
-        self._deviation = np.hypot(noise, self._tolerance * self._response)
-        spread = 1.4826 * np.median(np.abs(self._z(self.gradient)[self.searched]))
-        self._excess = float(np.clip(spread, 1, MOST_EXCESS))
-        self._deviation *= self._excess
-        self.inflation = float(np.median((self._deviation / noise)[self.searched]))
+    own: Volume
+    placed: Placed
+    fitted: Volume
+    gradient: Array
+    information: Information
+    searched: Array
+    ball_ml: float
+    probe: Array
+    response: Array
+    noise: Array
+    tolerance: float
+
+    @property
+    def grid(self) -> Grid:
+        return self.own.grid
+
+    @cached_property
+    def _excess(self) -> float:
+        """The robust spread of z over the brain, as far as it is divided out."""
+        z = filtered(self.own.holding(self.gradient), self.probe).data / np.hypot(
+            self.noise, self.tolerance * self.response
+        )
+        return float(np.clip(SIGMA_PER_MAD * np.median(np.abs(z[self.searched])), 1, MOST_EXCESS))
+
+    @cached_property
+    def _deviation(self) -> Array:
+        return self._excess * np.hypot(self.noise, self.tolerance * self.response)
+
+    @property
+    def inflation(self) -> float:
+        """How much wider than counting noise the scores are taken to be."""
+        return float(np.median((self._deviation / self.noise)[self.searched]))
 
     @property
     def threshold(self) -> float:
@@ -94,7 +105,7 @@ class Audit:
         return float(-special.ndtri(FAMILY_ERROR / 2 / self.searched.sum()))
 
     def _z(self, gradient: Array) -> Array:
-        return filtered(Volume(gradient, self.grid.affine), self._probe).data / self._deviation * self.searched
+        return filtered(Volume(gradient, self.grid.affine), self.probe).data / self._deviation * self.searched
 
     def z_map(self) -> Volume:
         return Volume(self._z(self.gradient).astype(np.float32), self.grid.affine)
@@ -115,8 +126,8 @@ class Audit:
             if abs(z[peak]) < self.threshold:
                 break
             point_mm = self.grid.to_mm(np.array([peak]))[0]
-            amount = z[peak] * self._deviation[peak] / self._response[peak]
-            rows.append([*point_mm, z[peak], amount / max(level[peak], 0.02 * level.max())])
+            amount = z[peak] * self._deviation[peak] / self.response[peak]
+            rows.append([*point_mm, float(z[peak]), amount / max(level[peak], 0.02 * level.max())])
             gradient -= self.information.apply(amount * self._ball_at(point_mm, radius_mm))
             free &= self._ball_at(point_mm, 2 * radius_mm) == 0
         table = pd.DataFrame(rows, columns=["x", "y", "z", "z_score", "contrast"], dtype=float)
@@ -133,7 +144,7 @@ class Audit:
         unit = max(level, 0.02 * float(image.max()))
         probe = _probe(shares, float(shares.sum()) * self.grid.voxel_ml)
         (variance, response), _ = self.information.gram([probe, shares])
-        deviation = self._excess * float(np.hypot(np.sqrt(variance), self._tolerance * response))
+        deviation = self._excess * float(np.hypot(np.sqrt(variance), self.tolerance * response))
         score = float(np.vdot(probe.astype(float), self.gradient))
         limit = -special.ndtri(SPOT_ERROR / 2)
         detectable = float((limit + special.ndtri(SPOT_POWER)) * deviation / response / unit)
@@ -152,3 +163,25 @@ class Audit:
         away_mm -= ball_radius_mm(volume_ml)
         around = ball_means(self.fitted, volume_ml).data[(away_mm > 0) & (away_mm < 15)]
         return float((level - np.clip(level, *np.percentile(around, [2, 98]))) / max(abs(level), 1e-30))
+
+
+def audit_image(coarse: Converged, blocks: Array, image: Volume, ball_ml: float) -> Audit:
+    """Score an image against the prompts of some blocks, for changes in balls of `ball_ml`."""
+    model, grid = coarse.model, image_grid(coarse.model, VOXEL_MM)
+    assert model.mumap is not None
+    own = resample(coarse.image, grid)
+    placed = place(image, own)
+    # The gradient is a small difference of two sums, so both must see the attenuation equally sharply.
+    sharp = Attenuation.of(model.mumap, model.scanner, model.max_slope, VOXEL_MM, ATTENUATION_VIEWS)
+    likelihood = Likelihood(replace(model, attenuation=sharp), blocks, grid, tof=False)
+    information = likelihood.information(own.data)
+    changes = nuisance_changes(placed, own) + misplaced_attenuation(model.mumap, own)
+    activity, gradient = fit_nuisance(placed.image.data, changes, information, likelihood.gradient)
+    searched = placed.covered & ndimage.binary_erosion(likelihood.seen, iterations=4)
+    if not searched.any():
+        raise InputError("the image covers none of the activity in the scan")
+    pattern = np.pad(ball(ball_ml, VOXEL_MM), int(3 * _surround_mm(ball_ml) / VOXEL_MM) + 2)
+    probe, tolerance = _probe(pattern, ball_ml), MODEL_ERROR * activity_quantile(activity[searched].clip(0), 0.5)
+    response, noise = information.everywhere(probe, pattern), np.sqrt(information.everywhere(probe, probe).clip(1e-30))
+    fitted = own.holding(activity)
+    return Audit(own, placed, fitted, gradient, information, searched, ball_ml, probe, response, noise, tolerance)

@@ -10,19 +10,21 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from functools import cache
+from functools import cache, wraps
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
+from threadpoolctl import threadpool_limits
 
 from petlens.core.errors import InputError, check_range
 
 Array = NDArray[Any]
 Item = TypeVar("Item")
 Value = TypeVar("Value")
+Options = ParamSpec("Options")
 
 _threads = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 _device = "cpu"
@@ -55,6 +57,19 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     with suppress(RuntimeError):  # no folder is writable, so it is compiled on every run
         compiled.enable_caching()
     return compiled
+
+
+def without_blas_threads(function: Callable[Options, Value]) -> Callable[Options, Value]:
+    """petlens runs its own threads, so BLAS must not start more beneath them."""
+
+    @wraps(function)
+    def limited(*arguments: Options.args, **options: Options.kwargs) -> Value:
+        import scipy.linalg  # noqa: F401  (its BLAS must be loaded before it can be limited)
+
+        with threadpool_limits(1):
+            return function(*arguments, **options)
+
+    return limited
 
 
 def set_threads(count: int) -> None:

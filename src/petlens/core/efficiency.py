@@ -1,51 +1,70 @@
 """How likely each pair of detectors is to count a coincidence that reaches it."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
-from petlens.core.compute import Array
+from petlens.core.compute import Array, kernel
 
 
-@dataclass(frozen=True, eq=False)
-class Modules:
-    """A pair's factor is values[groups[m₁, m₂], e₁, e₂], with m₁ ≥ m₂. `module` and `element` are (column, ring)."""
+class ModuleFactors(NamedTuple):
+    """A pair's factor is values[groups[m₁, m₂], e₁, e₂], with m₁ ≥ m₂. `module` and `element` are by detector."""
 
-    module: Array
-    element: Array
-    groups: Array
-    values: Array
+    module: Array = np.zeros(0, np.uint32)
+    element: Array = np.zeros(0, np.uint32)
+    groups: Array = np.zeros((0, 0), np.int32)
+    values: Array = np.zeros((0, 0, 0), np.float32)
 
 
-_NO_PLACES = np.zeros((0, 0), np.uint32)
-NO_MODULES = Modules(_NO_PLACES, _NO_PLACES, np.zeros((0, 0), np.int32), np.zeros((0, 0, 0), np.float32))
+class SinogramFactors(NamedTuple):
+    """A pair's factor is rings[kind % 2, r₁, r₂] · profiles[kind // 2, r₁ + r₂], where kind = kinds[c₁, c₂].
+
+    Columns c and rings r are those of the scanner's `Rings`, and `places` is `Rings.places`.
+    """
+
+    places: Array = np.zeros(0, np.uint32)
+    kinds: Array = np.zeros((0, 0), np.uint16)
+    rings: Array = np.zeros((0, 0, 0), np.float32)
+    profiles: Array = np.zeros((0, 0), np.float32)
 
 
 @dataclass(frozen=True, eq=False)
 class Efficiency:
-    """crystals[c₁, r₁] · crystals[c₂, r₂] · rings[kind % 2, r₁, r₂] · profiles[kind // 2, r₁ + r₂] · modules.
+    """crystals[first] · crystals[second], times the factors of the pair that a format may bring. It has no unit.
 
-    Here kind = kinds[c₁, c₂], and columns and rings are those of the scanner's `Cylinder`. A `measured` efficiency
-    already holds the fall with a line's obliquity; otherwise the models apply that.
+    A `measured` efficiency already holds how the pair's solid angle differs from that of a central one.
     """
 
     crystals: Array
-    rings: Array
-    profiles: Array
-    kinds: Array
-    modules: Modules = NO_MODULES
+    sinogram: SinogramFactors = SinogramFactors()  # noqa: RUF009  (a tuple, which cannot change)
+    modules: ModuleFactors = ModuleFactors()  # noqa: RUF009
     measured: bool = False
 
-    @classmethod
-    def of_crystals(cls, crystals: Array) -> "Efficiency":
-        columns, rings = crystals.shape
-        ones = np.ones((2, rings, rings), np.float32), np.ones((1, 2 * rings - 1), np.float32)
-        return cls(crystals, *ones, np.zeros((columns, columns), np.uint16))
+    def of_pairs(self, first: Array, second: Array) -> Array:
+        return _of_pairs(first, second, self.crystals.astype(np.float32, copy=False), self.sinogram, self.modules)
 
-    @property
-    def tables(self) -> tuple[Array, Array, Array, Array, tuple[Array, ...]]:
-        modules = self.modules.module, self.modules.element, self.modules.groups, self.modules.values
-        return self.crystals, self.rings, self.profiles, self.kinds, modules
-
-    def scaled(self, crystals: Array) -> "Efficiency":
+    def scaled(self, crystals: Array | float) -> "Efficiency":
         return replace(self, crystals=(self.crystals * crystals).astype(np.float32))
+
+
+@kernel
+def module_factor(modules: ModuleFactors, one: int, other: int) -> float:
+    module, element, groups, values = modules
+    high, low = (one, other) if module[one] >= module[other] else (other, one)
+    return values[groups[module[high], module[low]], element[high], element[low]]
+
+
+@kernel
+def _of_pairs(first: Array, second: Array, crystals: Array, sinogram: SinogramFactors, modules: ModuleFactors) -> Array:
+    places, kinds, rings, profiles = sinogram
+    values = np.empty(len(first), np.float32)
+    for n in range(len(first)):
+        values[n] = crystals[first[n]] * crystals[second[n]]
+    for n in range(len(first) if len(places) else 0):
+        one, other = places[first[n]], places[second[n]]
+        kind, r1, r2 = kinds[np.uint16(one), np.uint16(other)], np.uint16(one >> 16), np.uint16(other >> 16)
+        values[n] *= rings[np.uint8(kind & 1), r1, r2] * profiles[np.uint16(kind >> 1), np.uint16(r1 + r2)]
+    for n in range(len(first) if len(modules.values) else 0):
+        values[n] *= module_factor(modules, first[n], second[n])
+    return values

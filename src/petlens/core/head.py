@@ -21,7 +21,7 @@ class Head:
 
     def in_view(self, scanner: Scanner) -> Array:
         """For each region, whether most of it lies in the field of view."""
-        low_mm, high_mm = scanner.cylinder.axial_range_mm
+        low_mm, high_mm = scanner.axial_range_mm
         places = (self.regions.labels.grid.to_mm(voxels).T for voxels in self.regions.voxels)
-        inside = [(np.hypot(x, y) < scanner.fov_radius_mm) & (low_mm < z) & (z < high_mm) for x, y, z in places]
+        inside = [(np.hypot(x, y) < scanner.reach_mm) & (low_mm < z) & (z < high_mm) for x, y, z in places]
         return np.array([each.mean() > 0.5 for each in inside])

@@ -14,6 +14,7 @@ from petlens.core.errors import InputError
 from petlens.core.isotopes import Isotope
 from petlens.core.poses import translation
 from petlens.core.scanner import Scanner
+from petlens.core.singles import Singles
 
 BATCH_EVENTS = 1 << 19
 LEAST_PAUSE_MS = 50
@@ -68,6 +69,19 @@ class Acquisition:
         return translation(np.array(self.gantry_offset_mm if mr else (0, 0, 0)) - (0, 0, self.bed_mm))
 
 
+class Norm(ABC):
+    """A vendor's normalisation. Each format that has one brings its own tables and its own model of dead time."""
+
+    files: list[Path]
+
+    @abstractmethod
+    def efficiency(self, scanner: Scanner) -> Efficiency: ...
+
+    @abstractmethod
+    def live_fractions(self, singles_cps: Array) -> Array:
+        """By detector, the share of photons that dead time spares, from each detector's singles rate."""
+
+
 @dataclass(eq=False)
 class Scan(ABC):
     """Blocks last `block_ms` and begin at `start_ms`; those with no event are left out of the index.
@@ -85,7 +99,7 @@ class Scan(ABC):
     files: list[Path] = field(default_factory=list)
     acquisition: Acquisition = field(default_factory=Acquisition)
     notes: list[str] = field(default_factory=list)
-    singles: Array = field(default_factory=lambda: np.empty((0, 3)))  # rows of time in s, bucket, counts per s
+    singles: Singles | None = None
     beside: dict[str, list[Path]] = field(default_factory=dict)
     unusable: str | None = None
 
@@ -97,6 +111,7 @@ class Scan(ABC):
         """The detection efficiencies, where the file itself holds them."""
         return None
 
+    @cached_property
     def calibration(self) -> float | None:
         """The scanner's counts over those of perfect detectors, where the file itself is calibrated."""
         return None
@@ -108,6 +123,15 @@ class Scan(ABC):
         """The blocks whose middle lies in the window. Adjoining windows share none and miss none."""
         edges_ms = np.ceil(np.clip([start_s, stop_s], -1, self.duration_s + 1) * 1000 - self.block_ms / 2 - 1e-6)
         return np.arange(*np.searchsorted(self.start_ms, edges_ms.astype(self.start_ms.dtype)), dtype=np.int32)
+
+    def window_s(self, start_s: float | None, stop_s: float | None) -> tuple[float, float]:
+        """A window that a user asks for, cut to the data."""
+        start_s, stop_s = start_s or 0.0, self.duration_s if stop_s is None else stop_s
+        if not 0 <= start_s < min(stop_s, self.duration_s) or np.isnan(stop_s):
+            raise InputError(
+                f"the window {start_s:g} to {stop_s:g} s holds none of the scan, which lasts {self.duration_s:g} s"
+            )
+        return start_s, min(stop_s, self.duration_s)
 
     def prompts_in(self, blocks: Array) -> int:
         return int(self.prompts[blocks].sum(dtype=np.int64))
@@ -161,3 +185,14 @@ class Scan(ABC):
         if count > limits.FRAMES:
             raise InputError(f"`frame_s={frame_s:g}` gives {count:,} frames; the limit is {limits.FRAMES:,}")
         return np.concatenate([[0.0], np.arange(1, count) * frame_s, [self.duration_s]])
+
+
+class PlannedScan(Scan):
+    """One second with one prompt, for the model of a scan that has not been made. It has no events."""
+
+    @classmethod
+    def on(cls, scanner: Scanner) -> "PlannedScan":
+        return cls(scanner, np.zeros(1, np.int32), np.ones(1, np.int32), np.zeros(1, np.int32), 1000, 1.0)
+
+    def read(self, blocks: Array, delayed: bool = False) -> Events:
+        raise InputError("a planned scan has no events")

@@ -7,7 +7,10 @@ import numpy as np
 from petlens.core.compute import Array
 from petlens.core.poses import move
 
-WATER_PER_CM = 0.096
+WATER_PER_CM = 0.096  # linear attenuation at 511 keV
+FWHM_PER_SIGMA = 2.354820045  # of a Gaussian: √(8 ln 2)
+SIGMA_PER_MAD = 1.4826  # its standard deviation over its median absolute deviation
+MM3_PER_ML = 1000
 LPS_SIGNS = np.array([-1, -1, 1])  # of DICOM's axes against RAS
 LPS = np.diag([*LPS_SIGNS, 1.0])
 
@@ -37,7 +40,7 @@ class Grid:
 
     @property
     def voxel_ml(self) -> float:
-        return abs(float(np.linalg.det(self.affine[:3, :3]))) / 1000
+        return abs(float(np.linalg.det(self.affine[:3, :3]))) / MM3_PER_ML
 
     @property
     def centre_mm(self) -> Array:

@@ -10,67 +10,21 @@ import pandas as pd
 from scipy import linalg, ndimage
 
 from petlens.core.compute import Array, each, progress
-from petlens.core.errors import InputError, check_range
 from petlens.core.head import Head
-from petlens.core.scanner import Scanner
 from petlens.core.volume import Grid, Volume
 from petlens.detectability.counts import CountModel
 from petlens.detectability.fisher import Information, Patterns, information
-from petlens.detectability.risk import Criterion, Spectrum, at_power, at_risk
+from petlens.detectability.plan import Plan
+from petlens.detectability.risk import Spectrum
 from petlens.detectability.subregions import subregion
 from petlens.imaging.balls import ball_means, ball_radius_mm
 from petlens.imaging.resampling import resample, sample
+from petlens.model.system import SystemModel
 
-MAP_VOXEL_MM = 4.0
+MAP_VOXEL_MM = 4.0  # the information of a ball varies only over centimetres
+SPAN_MARGIN_MM = 10.0  # around the labels, for their blur
+ACTIVE_SHARE = 0.35  # of the upper quartile of uptakes: just above white matter with FDG
 FLUID = re.compile(r"ventricle|lat.vent$|^csf", re.IGNORECASE)
-
-
-@dataclass(frozen=True)
-class Plan:
-    """The scan, and what is asked of it.
-
-    Attributes:
-        events: the expected number of prompts.
-        scatter_fraction: of the prompts that are not random.
-        randoms_fraction: of the prompts.
-        risk: the smooth risk at which a contrast counts as hidden.
-        power: the chance of finding a contrast that counts as detectable.
-        false_positives: the rate of false alarms that goes with `power`.
-        contrast: the change that `events_needed` and the error rates are for; negative for a decrease.
-        subregion_ml: the volume of each subregion, and of the ball in the map.
-        beta: the power of the volume in the norm of `information_beta`.
-        directions: how many directions the information is summed over.
-    """
-
-    events: float
-    scatter_fraction: float = 0.3
-    randoms_fraction: float = 0.2
-    risk: float = 0.3
-    power: float = 0.8
-    false_positives: float = 0.05
-    contrast: float = 0.1
-    subregion_ml: float = 2.0
-    beta: float = 1.0
-    directions: int = 224
-
-    def __post_init__(self) -> None:
-        check_range("events", self.events, 1, 1e13)
-        check_range("risk", self.risk, 0.001, 0.49)
-        check_range("false_positives", self.false_positives, 1e-5, 0.5)
-        check_range("power", self.power, self.false_positives + 0.01, 0.999)
-        check_range("contrast", self.contrast, -1, 100)
-        check_range("subregion_ml", self.subregion_ml, 0.01, 200)
-        check_range("beta", self.beta, -5, 5)
-        if abs(self.contrast) < 1e-4:
-            raise InputError("`contrast` must not be 0: 0.1 is an increase of 10%, and -0.1 a decrease")
-
-    @cached_property
-    def hidden(self) -> Criterion:
-        return at_risk(self.risk)
-
-    @cached_property
-    def detectable(self) -> Criterion:
-        return at_power(self.power, self.false_positives)
 
 
 def is_active(uptakes: Array, names: Iterable[str]) -> Array:
@@ -79,47 +33,40 @@ def is_active(uptakes: Array, names: Iterable[str]) -> Array:
     Fluid is left out by name, because in a reconstructed image it borrows its neighbours' uptake.
     """
     tissue = np.array([not FLUID.search(name) for name in names], bool)
-    return tissue & (uptakes >= 0.35 * np.quantile(uptakes, 0.75)) if len(uptakes) else tissue
+    return tissue & (uptakes >= ACTIVE_SHARE * np.quantile(uptakes, 0.75)) if len(uptakes) else tissue
 
 
+@dataclass(frozen=True, eq=False)
 class Analysis:
-    """One pass over the directions; all that follows is cheap, at any dose."""
+    """The result of one pass over the directions. All that follows from it is cheap, at any dose.
 
-    def __init__(self, head: Head, scanner: Scanner, plan: Plan) -> None:
-        self.head, self.scanner, self.plan = head, scanner, plan
-        regions = head.regions
-        grid, count = regions.labels.grid, len(regions)
-        parts = each(lambda voxels: subregion(grid, voxels, plan.subregion_ml), regions.voxels)
-        self.parents = np.array([region for region, part in enumerate(parts) if part is not None], int)
-        voxels = regions.voxels + [regions.voxels[region][parts[region]] for region in self.parents]
-        values = each(lambda own: sample(head.activity, grid.to_mm(own)), voxels)
-        uptakes = np.array([each.mean(dtype=float) for each in values])
-        self._unit = float(head.activity.data.max())  # keeps float32 sums in range, whatever the activity's unit
-        shapes = [each / mean if mean > 0 else np.ones(len(each)) for each, mean in zip(values, uptakes)]
-        self.patterns = Patterns(grid, voxels, shapes, uptakes / self._unit, count)
-        self.uptakes = uptakes[:count]
-        self._map_grid = Grid.covering(*regions.labels.bounds_mm(2 * MAP_VOXEL_MM), MAP_VOXEL_MM)
-        labelled = resample(regions.labels.holding(regions.labels.data != 0), self._map_grid).data > 0
-        self._map_voxels = np.argwhere(ndimage.binary_dilation(labelled, np.ones((3, 3, 3), bool)))
-        model = CountModel(
-            scanner,
-            head.activity.holding(head.activity.data / self._unit),
-            head.mumap,
-            regions.labels.bounds_mm(10.0),
-            plan.scatter_fraction,
-            plan.randoms_fraction,
-            plan.directions,
-        )
-        self.sums: Information = information(
-            model, self.patterns, self._map_grid.to_mm(self._map_voxels), plan.subregion_ml
-        )
-        self.spectra = [Spectrum.from_sums(sums) for sums in self.sums.spectra]
+    `patterns` are the regions, then the subregions of those numbered in `parents`. Their uptakes are over `unit`, which
+    keeps float32 sums in range. `map_voxels` are the voxels of `map_grid` at which a ball's information was summed.
+    """
+
+    head: Head
+    model: SystemModel
+    plan: Plan
+    patterns: Patterns
+    parents: Array
+    unit: float
+    map_grid: Grid
+    map_voxels: Array
+    sums: Information
+
+    @cached_property
+    def spectra(self) -> list[Spectrum]:
+        return [Spectrum.from_sums(sums) for sums in self.sums.spectra]
+
+    @property
+    def uptakes(self) -> Array:
+        return self.patterns.uptakes[: self.patterns.regions] * self.unit
 
     @property
     def fisher(self) -> Array:
         """The information matrix of the regions' uptakes, at the planned dose."""
         count = self.patterns.regions
-        return self.sums.fisher[:count, :count] * self.plan.events / self._unit**2
+        return self.sums.fisher[:count, :count] * self.plan.events / self.unit**2
 
     def by_parent(self, values: Array | list[float]) -> Array:
         result = np.full(self.patterns.regions, np.nan)
@@ -189,12 +136,12 @@ class Analysis:
     def contrast_map(self) -> Volume:
         """At each labelled voxel, the hidden contrast of a ball relative to the mean activity in it; 0 elsewhere."""
         labels = self.head.regions.labels
-        coarse = np.zeros(self._map_grid.shape, np.float32)
-        coarse[tuple(self._map_voxels.T)] = self.sums.ball * self.plan.events
+        coarse = np.zeros(self.map_grid.shape, np.float32)
+        coarse[tuple(self.map_voxels.T)] = self.sums.ball * self.plan.events
         fine = Grid.covering(*labels.bounds_mm(4 + ball_radius_mm(self.plan.subregion_ml)), 2.0)
         local = ball_means(resample(self.head.activity, fine), self.plan.subregion_ml)
-        level = resample(local, labels.grid).data / self._unit
-        total = level**2 * resample(Volume(coarse, self._map_grid.affine), labels.grid).data
+        level = resample(local, labels.grid).data / self.unit
+        total = level**2 * resample(Volume(coarse, self.map_grid.affine), labels.grid).data
         shown = (labels.data != 0) & (level > 1e-5) & (total > 0)
         data = np.where(labels.data != 0, np.float32(np.nan), np.float32(0))
         data[shown] = np.sqrt(self.plan.hidden.information / total[shown])
@@ -214,6 +161,25 @@ class Analysis:
         changes = np.zeros((len(wanted), len(values)))
         changes[used] = vectors / (np.sqrt(norm) * self.uptakes[used])[:, None]
         return values, changes * np.sign(changes[np.abs(changes).argmax(0), np.arange(len(values))])
+
+
+def analyse(head: Head, model: SystemModel, plan: Plan) -> Analysis:
+    """The information on each region of a head, in the scanner and hardware of `model`."""
+    regions, labels, unit = head.regions, head.regions.labels, float(head.activity.data.max())
+    parts = each(lambda voxels: subregion(labels.grid, voxels, plan.subregion_ml), regions.voxels)
+    parents = np.array([region for region, part in enumerate(parts) if part is not None], int)
+    voxels = regions.voxels + [regions.voxels[region][parts[region]] for region in parents]
+    values = each(lambda own: sample(head.activity, labels.grid.to_mm(own)), voxels)
+    uptakes = np.array([each.mean(dtype=float) for each in values])
+    shapes = [each / mean if mean > 0 else np.ones(len(each)) for each, mean in zip(values, uptakes)]
+    patterns = Patterns(labels.grid, voxels, shapes, uptakes / unit, len(regions))
+    map_grid = Grid.covering(*labels.bounds_mm(2 * MAP_VOXEL_MM), MAP_VOXEL_MM)
+    labelled = resample(labels.holding(labels.data != 0), map_grid).data > 0
+    map_voxels = np.argwhere(ndimage.binary_dilation(labelled, np.ones((3, 3, 3), bool)))
+    activity = head.activity.holding(head.activity.data / unit)
+    counts = CountModel.of(model, activity, head.mumap, labels.bounds_mm(SPAN_MARGIN_MM), plan)
+    sums = information(counts, patterns, map_grid.to_mm(map_voxels), plan.subregion_ml)
+    return Analysis(head, model, plan, patterns, parents, unit, map_grid, map_voxels, sums)
 
 
 RATES = (

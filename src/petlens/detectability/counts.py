@@ -1,22 +1,27 @@
-"""Expected counts of a scan, one direction at a time. No system matrix is built."""
+"""The system model along a few hundred directions, each with a plane of pixels across it. No matrix is built.
 
-from dataclasses import dataclass
+Directions are spread evenly over angle and slope, so that a sum over them and their pixels stands for one over all
+detector pairs.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
-from scipy import ndimage
 
 from petlens.core.compute import Array, each
-from petlens.core.errors import InputError, check_range
-from petlens.core.scanner import FWHM_PER_SIGMA, Scanner
-from petlens.core.volume import Grid, Volume
+from petlens.core.errors import InputError
+from petlens.core.poses import Poses
+from petlens.core.scanner import GOLDEN
+from petlens.core.volume import FWHM_PER_SIGMA, Grid, Volume
 from petlens.detectability.footprints import Footprint, blur_taps, cloud, footprint, splits
-from petlens.imaging.resampling import coarsen
-from petlens.physics.acceptance import Acceptance
-from petlens.physics.lines import centred, obliquity
-from petlens.physics.scatter import single_scatter
+from petlens.detectability.plan import Plan
+from petlens.model.scatter_fit import head_scatter
+from petlens.model.system import SystemModel
+from petlens.operators.lines import LineGrid
 
-SLOPES = 7
-SCATTER_TOF_BLUR_MM = 40.0
+PIXELS_PER_FWHM, PIXELS_MM = 1.7, (1.0, 2.1)  # finer pixels change the information by under 1%
+TRIALS = 400_000  # of pairs, for the scatter on all lines
 NO_TOF = np.ones(1, np.float32)
 
 
@@ -45,125 +50,128 @@ class Expectation:
     counts: Footprint
 
 
+@dataclass(frozen=True, eq=False)
 class CountModel:
-    """λ₀ = w · Pθ + scatter + randoms, scaled to one prompt in all. `span_mm` is a box that every plane must cover."""
+    """λ₀ = gain · footprint + scatter + randoms in each pixel, for a head at rest, scaled to one prompt in all.
 
-    def __init__(
-        self,
-        scanner: Scanner,
-        activity: Volume,
-        mumap: Volume,
-        span_mm: tuple[Array, Array],
-        scatter_fraction: float,
-        randoms_fraction: float,
-        directions: int,
-    ) -> None:
-        check_range("scatter_fraction", scatter_fraction, 0, 0.95)
-        check_range("randoms_fraction", randoms_fraction, 0, 0.99)
-        check_range("directions", directions, 4 * SLOPES, 20_000)
-        self.scanner = scanner
-        self.pixel_mm = float(np.clip(scanner.fwhm_mm / 1.7, 1.0, 2.1))
-        self.tof_mm = scanner.tof_sigma_mm
-        self.tof_taps = NO_TOF if self.tof_mm is None else blur_taps(1.0)
-        views = round(directions / SLOPES)
-        self.view_rad, self.slope_step = np.pi / views, 2 * scanner.max_slope / SLOPES
-        self.directions = [  # each slope has its own set of views, so no two directions share an azimuth
-            Direction((view + (3 * row % SLOPES + 0.5) / SLOPES) * self.view_rad, float(slope))
-            for row, slope in enumerate(centred(SLOPES, self.slope_step))
-            for view in range(views)
-        ]
-        self._acceptance = Acceptance(scanner, self.pixel_mm)
-        corners = np.array(np.meshgrid(*zip(*span_mm), [0.0]), np.float32).reshape(4, -1)
-        self._activity = np.concatenate([self._cloud(activity), corners], axis=1), self.taps(activity.grid)
-        self._mu = None
-        self._scatter = None
+    The model gives the three their shapes, and the two fractions their sizes. `span_mm` is a box that every plane must
+    cover.
+    """
+
+    model: SystemModel
+    activity: Volume
+    span_mm: tuple[Array, Array]
+    scatter_fraction: float
+    randoms_fraction: float
+    count: int
+
+    @classmethod
+    def of(
+        cls, model: SystemModel, activity: Volume, mumap: Volume, span_mm: tuple[Array, Array], plan: Plan
+    ) -> "CountModel":
+        """For a head of this activity and attenuation, in the scanner and hardware of `model`."""
+        model = replace(model, poses=Poses.still(1), mumap=None, attenuation=None, scatter=None, activity=activity)
         if mumap.data.any():
-            coarse = coarsen(mumap, self.pixel_mm, self.pixel_mm)
-            self._mu = self._cloud(coarse), self.taps(coarse.grid, already_mm=self.pixel_mm)
-            self._scatter = single_scatter(scanner, activity, mumap) if scatter_fraction else None
-        elif scatter_fraction:
+            model = model.with_mumap(mumap)
+        elif plan.scatter_fraction:
             raise InputError("the attenuation map is empty, so nothing scatters: set `scatter_fraction=0`")
-        self._planes = dict(zip(self.directions, each(self._plane, self.directions, "Projecting the head")))
-        trues = sum(float((gain * shadow.values).sum()) for gain, _, shadow in self._planes.values())
-        if trues <= 0:
-            raise InputError(f"none of the activity lies in the field of view of {scanner.name}")
-        pairs, scatter = self._totals()
-        self._true_scale = (1 - randoms_fraction) * (1 - scatter_fraction) / trues
-        self._scatter_scale = (1 - randoms_fraction) * scatter_fraction / scatter if scatter else 0.0
-        self._random_scale = randoms_fraction / pairs
+        if plan.scatter_fraction:
+            model = replace(model, scatter=head_scatter(model, np.eye(4), activity))
+        return cls(model, activity, span_mm, plan.scatter_fraction, plan.randoms_fraction, plan.directions)
 
-    def _cloud(self, volume: Volume) -> Array:
-        voxels = np.argwhere(volume.data).astype(np.int32)
-        return cloud(volume.grid, voxels, volume.data[tuple(voxels.T)], self.pixel_mm)
+    @cached_property
+    def pixel_mm(self) -> float:
+        return float(np.clip(self.model.scanner.fwhm_mm / PIXELS_PER_FWHM, *PIXELS_MM))
 
-    def taps(self, grid: Grid, already_mm: float = 0.0) -> Array:
+    @cached_property
+    def tof_taps(self) -> Array:
+        """A TOF cell is one standard deviation long."""
+        return NO_TOF if self.model.scanner.tof_sigma_mm is None else blur_taps(1.0)
+
+    @cached_property
+    def _tables(self) -> tuple[tuple[LineGrid, Array], ...]:
+        corners_mm = np.array([*self.span_mm, *self.activity.bounds_mm()])
+        reach_mm, detection = float(np.hypot(*np.abs(corners_mm).max(0)[:2])), self.model.detection
+        return detection.gain_on_lines(reach_mm), detection.randoms_on_lines(reach_mm)
+
+    @cached_property
+    def _widest_rad(self) -> float:
+        """The tables spread a line up to one step beyond the steepest."""
+        return float(np.arctan(self.model.scanner.max_slope + self._tables[0][0].slope_step / 2))
+
+    @cached_property
+    def directions(self) -> list[Direction]:
+        """Even in azimuth and in solid angle. No two share either."""
+        rises = np.sin(self._widest_rad) * ((2 * np.arange(self.count) + 1) / self.count - 1)
+        return [Direction(np.pi * (n * GOLDEN % 1), float(np.tan(np.arcsin(rise)))) for n, rise in enumerate(rises)]
+
+    @cached_property
+    def _cloud(self) -> tuple[Array, Array]:
+        voxels, grid = np.argwhere(self.activity.data).astype(np.int32), self.activity.grid
+        corners = np.array(np.meshgrid(*zip(*self.span_mm), [0.0]), np.float32).reshape(4, -1)
+        return np.hstack([cloud(grid, voxels, self.activity.data[tuple(voxels.T)], self.pixel_mm), corners]), self.taps(
+            grid
+        )
+
+    def taps(self, grid: Grid) -> Array:
         """The scanner's blur, and the width of the voxels that a cloud's points stand for."""
-        voxel_variance = (np.mean((grid.voxel_mm / splits(grid, self.pixel_mm)) ** 2) - already_mm**2) / 12
-        return blur_taps(((self.scanner.fwhm_mm / FWHM_PER_SIGMA) ** 2 + voxel_variance) / self.pixel_mm**2)
+        voxel_variance = np.mean((grid.voxel_mm / splits(grid, self.pixel_mm)) ** 2) / 12
+        return blur_taps(((self.model.scanner.fwhm_mm / FWHM_PER_SIGMA) ** 2 + voxel_variance) / self.pixel_mm**2)
 
     def axes(self, direction: Direction) -> Array:
-        return (direction.basis / np.array([[self.tof_mm or 1.0], [self.pixel_mm], [self.pixel_mm]])).astype(np.float32)
+        """(3, 3): from mm to TOF cell, offset and height."""
+        sizes_mm = np.array([[self.model.scanner.tof_sigma_mm or 1.0], [self.pixel_mm], [self.pixel_mm]])
+        return (direction.basis / sizes_mm).astype(np.float32)
 
     def project(self, points: Array, taps: Array, axes: Array) -> Footprint:
         return Footprint(*footprint(points, axes, taps, self.tof_taps))
 
-    def _places_mm(self, direction: Direction, box: Footprint) -> tuple[Array, Array]:
-        offsets_mm, upward_mm = ((box.corner[n] + np.arange(box.values.shape[n])) * self.pixel_mm for n in (1, 2))
-        return offsets_mm, upward_mm / direction.cosine
+    def _plane(self, direction: Direction) -> tuple[Footprint, Array, Array, Array]:
+        """The activity's footprint without TOF, which is its line integral times a pixel's area; and on its pixels the
+        gain for such a footprint, the scatter and the share of the randoms."""
+        model, (along, across, upward) = self.model, direction.basis[..., None].astype(np.float32)
+        shadow = Footprint(*footprint(self._cloud[0], self.axes(direction), self._cloud[1], NO_TOF))
+        shape = shadow.values.shape[1:]
+        u_mm, v_mm = (np.indices(shape).reshape(2, -1) + shadow.corner[1:, None]).astype(np.float32) * self.pixel_mm
+        lines = (starts_mm := across * u_mm + upward * v_mm), starts_mm + 100 * along
+        steradians = 2 * np.pi * np.sin(self._widest_rad) / self.count
+        gain, randoms = (steradians * grid.look_up(table, *lines).clip(0) for grid, table in self._tables)
+        scatter = gain * (0 if model.scatter is None else model.scatter.at(*lines))
+        if model.detection.hardware is not None:
+            scatter /= model.detection.hardware.at(*lines)
+        parts = gain * model.transmission(*lines), scatter * self.pixel_mm**2, randoms * self.pixel_mm**2
+        trues, scatter, randoms = (part.reshape(shape).astype(np.float32) for part in parts)
+        return shadow, trues, scatter, randoms
 
-    def _plane(self, direction: Direction) -> tuple[Array, Array, Footprint]:
-        """Gain for trues, the measure of detector pairs, and the activity's footprint without TOF."""
-        axes = self.axes(direction)
-        shadow = Footprint(*footprint(self._activity[0], axes, self._activity[1], NO_TOF))
-        pairs = self._pairs(direction, *self._places_mm(direction, shadow)) * self.pixel_mm**2 / direction.cosine
-        gain = pairs * obliquity(np.array(direction.slope)) / self.pixel_mm**2
-        if self._mu is not None:
-            mass = Footprint(*footprint(self._mu[0], axes, self._mu[1], NO_TOF)).on_box_of(shadow)[0]
-            gain = gain * np.exp(-mass / (10 * self.pixel_mm**2))
-        return gain.astype(np.float32), pairs.astype(np.float32), shadow
+    @cached_property
+    def _planes(self) -> dict[Direction, tuple[Footprint, Array, Array, Array]]:
+        assert self._cloud and self.directions  # made once, before the threads ask
+        return dict(zip(self.directions, each(self._plane, self.directions, "Projecting the head")))
 
-    def _pairs(self, direction: Direction, offsets_mm: Array, heights_mm: Array) -> Array:
-        across = self._acceptance.across(direction.angle_rad, self.view_rad, offsets_mm)
-        along = self._acceptance.along(direction.slope, self.slope_step, offsets_mm, heights_mm)
-        return across[:, None] * along * (self.view_rad * self.slope_step)
-
-    def _scatter_at(self, direction: Direction, offsets_mm: Array, heights_mm: Array) -> Array:
-        if self._scatter is None:
-            return np.zeros((len(offsets_mm), len(heights_mm)))
-        along, across, _ = direction.basis
-        starts_mm = across[:, None, None] * offsets_mm[:, None] + np.eye(3)[2, :, None, None] * heights_mm
-        starts_mm = starts_mm.reshape(3, -1).astype(np.float32)
-        values = self._scatter.at(starts_mm, starts_mm + (100 * along[:, None]).astype(np.float32))
-        return values.reshape(len(offsets_mm), -1) * obliquity(np.array(direction.slope))
-
-    def _totals(self) -> tuple[float, float]:
-        """The measure of all detector pairs, and the unscaled scatter, over the whole field of view."""
-        reach_mm = min(self.scanner.fov_radius_mm, 0.95 * self._acceptance.radius_mm)
-        low_mm, high_mm = self.scanner.cylinder.axial_range_mm
-        offsets_mm = centred(int(reach_mm), 2 * reach_mm / int(reach_mm))
-        heights_mm = np.arange(low_mm + 0.5, high_mm, 1.0)
-        across = self._acceptance.across(0.0, np.pi, offsets_mm)[:, None] * (offsets_mm[1] - offsets_mm[0]) * np.pi
-        steepest = self.scanner.max_axial_mm / (2 * np.sqrt(self._acceptance.radius_mm**2 - reach_mm**2))
-        width = 2 * steepest / 15
-
-        def sums(slope: float) -> tuple[float, float]:
-            measure = across * self._acceptance.along(slope, width, offsets_mm, heights_mm) * width
-            views = [self._scatter_at(Direction(angle, slope), offsets_mm, heights_mm) for angle in np.arange(6) / 1.91]
-            return measure.sum(), (measure * np.mean(views, axis=0)).sum()
-
-        pairs, scatter = np.sum(each(sums, centred(15, width).tolist()), axis=0)
-        return pairs, scatter
+    @cached_property
+    def scales(self) -> tuple[float, float, float]:
+        """What the trues, scatter and randoms of the planes are multiplied by."""
+        model, unrandom = self.model, 1 - self.randoms_fraction
+        if (trues := sum(float((gain * shadow.values).sum()) for shadow, gain, *_ in self._planes.values())) <= 0:
+            raise InputError(f"none of the activity lies in the field of view of {model.scanner.name}")
+        scatter = 0.0
+        if model.scatter is not None:
+            pairs, exposure = model.sample_pairs(blocks := model.scan.blocks(*model.window_s), TRIALS)
+            scatter = exposure / model.exposure(blocks) * float(pairs.gain @ pairs.scatter(model.scatter))
+        per_scatter = unrandom * self.scatter_fraction / scatter if scatter else 0.0
+        return unrandom * (1 - self.scatter_fraction) / trues, per_scatter, self.randoms_fraction
 
     def expect(self, direction: Direction) -> Expectation:
-        gain, pairs, shadow = self._planes[direction]
-        gain = gain * np.float32(self._true_scale)
-        scatter = pairs * self._scatter_scale * self._scatter_at(direction, *self._places_mm(direction, shadow))
-        randoms = pairs * self._random_scale
-        if self.tof_mm is not None:
-            shadow = self.project(*self._activity, self.axes(direction))
-            profile = shadow.values.sum(axis=(1, 2), dtype=float)
-            profile = ndimage.gaussian_filter1d(profile, SCATTER_TOF_BLUR_MM / self.tof_mm, mode="constant")
-            scatter = scatter * (profile / shadow.values.sum(dtype=float))[:, None, None]
-            randoms = randoms * min(self.tof_mm / self.scanner.window_mm, 1 / len(profile))
-        counts = gain * shadow.values + (scatter + randoms).astype(np.float32)
-        return Expectation(gain, Footprint(counts, shadow.corner))
+        (shadow, *parts), model = self._planes[direction], self.model
+        gain, scatter, randoms = (part * np.float32(scale) for part, scale in zip(parts, self.scales))
+        if (cell_mm := model.scanner.tof_sigma_mm) is not None:
+            shadow = self.project(*self._cloud, self.axes(direction))
+            cells, offsets = np.indices(shadow.values.shape[:2]).reshape(2, -1) + shadow.corner[:2, None]
+            along, across, _ = direction.basis[..., None]
+            starts_mm, ends_mm = ((across * offsets * self.pixel_mm + end * along).astype("f4") for end in (-99, 99))
+            shares = model.scatter_timing.at(starts_mm, ends_mm, cells * cell_mm).reshape(*shadow.values.shape[:2], 1)
+            scatter = scatter * (cell_mm * shares).astype(np.float32)
+            randoms *= min(cell_mm / model.scanner.window_mm, 1 / len(shares))
+        return Expectation(
+            gain, Footprint(gain * shadow.values + (scatter + randoms).astype(np.float32), shadow.corner)
+        )

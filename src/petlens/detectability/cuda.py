@@ -6,7 +6,7 @@ import numpy as np
 from numba import cuda
 
 from petlens.core.compute import Array
-from petlens.physics.cuda import launch
+from petlens.operators.cuda import launch
 
 
 @cuda.jit

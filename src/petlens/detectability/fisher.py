@@ -9,7 +9,7 @@ from petlens.core.poses import move
 from petlens.core.volume import Grid
 from petlens.detectability import sums
 from petlens.detectability.counts import CountModel, Direction
-from petlens.detectability.footprints import cloud, footprints
+from petlens.detectability.footprints import Footprint, cloud, footprints
 from petlens.imaging.balls import ball, ball_radius_mm, convolve
 
 DIRECTIONS_PER_TASK = 4
@@ -58,22 +58,16 @@ def _smeared(points: Array, matrices: Array, shares: Array) -> Array:
     return np.ascontiguousarray(np.hstack(moved), np.float32)
 
 
+@dataclass(frozen=True, eq=False)
 class _Pass:
-    def __init__(self, model: CountModel, patterns: Patterns, points_mm: Array, ball_ml: float) -> None:
-        self.model, self.patterns = model, patterns
-        clouds = [cloud(patterns.grid, *pair, model.pixel_mm) for pair in zip(patterns.voxels, patterns.shapes)]
-        if patterns.poses is not None:
-            clouds = [_smeared(points, *patterns.poses) for points in clouds]
-        self.clouds, self.starts = np.concatenate(clouds, axis=None), np.cumsum([0, *map(np.size, clouds)])
-        self.add_products = sums.add_products
-        if on_gpu():
-            from petlens.detectability.cuda import add_products
+    """`clouds` holds every pattern's points end to end, from `starts` on, and `ball` is a ball's footprint."""
 
-            self.add_products = add_products
-        self.taps = model.taps(patterns.grid)
-        self.points_mm = np.ascontiguousarray(points_mm.T, np.float32)
-        grid, points = _ball_cloud(ball_ml)
-        self.ball = model.project(points, model.taps(grid), model.axes(Direction(0.4, 0.1)))
+    model: CountModel
+    patterns: Patterns
+    clouds: Array
+    starts: Array
+    points_mm: Array
+    ball: Footprint
 
     def __call__(self, directions: list[Direction]) -> list[Array]:
         count = len(self.patterns.voxels)
@@ -93,11 +87,17 @@ class _Pass:
         floor = np.float32(1e-7) * counts.values.max() + np.float32(1e-30)
         ratio = expected.gain / np.maximum(counts.values, floor)
         weight = expected.gain * ratio
-        values, boxes = footprints(self.clouds, self.starts, axes, self.taps, self.model.tof_taps)
+        values, boxes = footprints(
+            self.clouds, self.starts, axes, self.model.taps(self.patterns.grid), self.model.tof_taps
+        )
         boxes[:, 1:4] -= counts.corner
         if (boxes[:, 1:4] < 0).any() or (boxes[:, 1:4] + boxes[:, 4:] > weight.shape).any():
             raise ValueError("a pattern reaches beyond the span that the count model covers")
-        self.add_products(values, boxes, weight, self.patterns.regions, fisher)
+        if on_gpu():
+            from petlens.detectability.cuda import add_products
+        else:
+            from petlens.detectability.sums import add_products
+        add_products(values, boxes, weight, self.patterns.regions, fisher)
         sums.add_spectra(values, boxes, self.patterns.uptakes, expected.gain, ratio, spectra, squares)
         if len(balls):
             # Entry n of the full correlation is the ball centred at n - (its last index + its corner).
@@ -107,7 +107,16 @@ class _Pass:
 
 
 def information(model: CountModel, patterns: Patterns, points_mm: Array, ball_ml: float) -> Information:
-    work = _Pass(model, patterns, points_mm, ball_ml)
+    """pᵢᵀ I pⱼ = Σ gain² fᵢ fⱼ / λ₀ over all directions and pixels, for footprints f. `points_mm` is (n, 3)."""
+    clouds = [cloud(patterns.grid, *pair, model.pixel_mm) for pair in zip(patterns.voxels, patterns.shapes)]
+    if patterns.poses is not None:
+        clouds = [_smeared(points, *patterns.poses) for points in clouds]
+    (grid, points), starts = _ball_cloud(ball_ml), np.cumsum([0, *map(np.size, clouds)])
+    ball = model.project(points, model.taps(grid), model.axes(Direction(0.4, 0.1)))  # any that misses the voxels' axes
+    work = _Pass(
+        model, patterns, np.concatenate(clouds, axis=None), starts, np.ascontiguousarray(points_mm.T, "f4"), ball
+    )
+    assert model.scales  # made once, before the threads ask
     tasks = [
         model.directions[n : n + DIRECTIONS_PER_TASK] for n in range(0, len(model.directions), DIRECTIONS_PER_TASK)
     ]

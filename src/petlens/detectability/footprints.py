@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from petlens.core.compute import Array, kernel
-from petlens.core.volume import Grid
+from petlens.core.volume import MM3_PER_ML, Grid
 
 
 def cloud(grid: Grid, voxels: Array, values: Array, pixel_mm: float) -> Array:
@@ -15,11 +15,12 @@ def cloud(grid: Grid, voxels: Array, values: Array, pixel_mm: float) -> Array:
     points = np.empty((4, len(within), len(voxels)), np.float32)
     for part, shift in enumerate(within):
         points[:3, part] = grid.to_mm(voxels + shift).T
-    points[3] = values * (1000 * grid.voxel_ml / len(within))
+    points[3] = values * (MM3_PER_ML * grid.voxel_ml / len(within))
     return points.reshape(4, -1)
 
 
 def splits(grid: Grid, pixel_mm: float) -> tuple[int, ...]:
+    """Into how many parts a voxel is cut along each axis, so that none is much wider than a pixel."""
     return tuple(np.ceil(grid.voxel_mm / (1.05 * pixel_mm)).astype(int).tolist())
 
 
@@ -40,15 +41,6 @@ class Footprint:
     values: Array
     corner: Array
 
-    def on_box_of(self, other: "Footprint") -> Array:
-        """These values, cut or padded to another footprint's offsets and heights."""
-        result = np.zeros((len(self.values), *other.values.shape[1:]), np.float32)
-        low = np.maximum(self.corner, other.corner)
-        high = np.maximum(np.minimum(self.corner + self.values.shape, other.corner + other.values.shape), low)
-        (_, *source), (_, *target) = (map(slice, low - corner, high - corner) for corner in (self.corner, other.corner))
-        result[:, target[0], target[1]] = self.values[:, source[0], source[1]]
-        return result
-
 
 @kernel
 def _blur(source: Array, target: Array, taps: Array, stride: int) -> None:
@@ -65,10 +57,10 @@ def _blur(source: Array, target: Array, taps: Array, stride: int) -> None:
 @kernel
 def footprint(points: Array, axes: Array, taps: Array, tof_taps: Array) -> tuple[Array, Array]:
     """`axes` maps mm to (TOF cell, offset, height) in pixels. A single TOF tap means no time of flight."""
-    count, timed = points.shape[1], len(tof_taps) > 1
+    count, tof = points.shape[1], len(tof_taps) > 1
     places = np.empty((3, count), np.float32)
     corner, shape = np.zeros(3, np.int64), np.ones(3, np.int64)
-    for axis in range(0 if timed else 1, 3):
+    for axis in range(0 if tof else 1, 3):
         a, b, c = axes[axis, 0], axes[axis, 1], axes[axis, 2]
         low, high = np.int32(1 << 30), np.int32(-(1 << 30))
         for n in range(count):
@@ -86,7 +78,7 @@ def footprint(points: Array, axes: Array, taps: Array, tof_taps: Array) -> tuple
         i, j = np.int32(u), np.int32(v)
         a, b, weight = u - np.float32(i), v - np.float32(j), points[3, n]
         index = np.uint64(i) * row + np.uint64(j)
-        if timed:
+        if tof:
             t = places[0, n] - t0
             index += np.uint64(np.int32(t)) * plane
             later = weight * (t - np.float32(np.int32(t)))
@@ -104,7 +96,7 @@ def footprint(points: Array, axes: Array, taps: Array, tof_taps: Array) -> tuple
     spare = np.empty_like(values)
     _blur(values, spare, taps, 1)
     _blur(spare, values, taps, shape[2])
-    if timed:
+    if tof:
         _blur(values, spare, tof_taps, shape[1] * shape[2])
         values = spare
     return values.reshape(shape[0], shape[1], shape[2]), corner

@@ -16,8 +16,7 @@ from scipy.stats import qmc
 from petlens.core.compute import Array
 from petlens.core.poses import LEVERS_MM, about, move, to_matrices
 from petlens.core.regions import Regions
-from petlens.core.scanner import FWHM_PER_SIGMA
-from petlens.core.volume import Grid, Volume
+from petlens.core.volume import FWHM_PER_SIGMA, Grid, Volume
 from petlens.imaging.changes import rigid_motions
 from petlens.imaging.levels import activity_quantile, filled_by_slice
 from petlens.imaging.resampling import coarsen, resample_labels, sample, smooth

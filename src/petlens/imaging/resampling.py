@@ -5,8 +5,7 @@ from scipy import ndimage
 
 from petlens.core.compute import Array
 from petlens.core.regions import Regions
-from petlens.core.scanner import FWHM_PER_SIGMA
-from petlens.core.volume import Grid, Volume
+from petlens.core.volume import FWHM_PER_SIGMA, Grid, Volume
 
 
 def smooth(volume: Volume, fwhm_mm: float) -> Volume:

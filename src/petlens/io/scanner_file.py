@@ -35,7 +35,7 @@ def built_in() -> dict[str, dict[str, Any]]:
 
 
 def read_scanner(source: PathLike) -> Scanner:
-    """A built-in scanner by name, or the one that a TOML file describes."""
+    """A built-in scanner by name, or the ring scanner that a TOML file describes."""
     name = str(source).lower().replace("_", "-")
     if name in built_in():
         return _build(name, built_in()[name])

@@ -4,13 +4,13 @@ from pathlib import Path
 
 from petlens.core import isotopes
 from petlens.core.errors import InputError
-from petlens.core.scan import Scan
+from petlens.core.scan import Norm, Scan
 from petlens.core.scanner import ORIENTATIONS
 from petlens.io.listmode import mmr_header
 from petlens.io.listmode.exports import find_export, open_header, payload_of
 from petlens.io.listmode.ge_rdf9 import is_hdf5, read_rdf9
 from petlens.io.listmode.mmr import read_mmr
-from petlens.io.listmode.mmr_norm import Norm, read_norm_payload
+from petlens.io.listmode.mmr_norm import read_norm_payload
 from petlens.io.listmode.petsird import is_petsird, read_petsird
 from petlens.io.text import PathLike, existing_file
 

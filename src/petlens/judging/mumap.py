@@ -8,7 +8,15 @@ from scipy import ndimage
 
 from petlens.core.compute import Array
 from petlens.core.errors import InputError
-from petlens.core.poses import PARAMETERS, about, brain_points_mm, displacement_mm, translation
+from petlens.core.poses import (
+    PARAMETERS,
+    about,
+    brain_points_mm,
+    displacement_mm,
+    to_matrices,
+    to_parameters,
+    translation,
+)
 from petlens.core.volume import Volume
 from petlens.imaging.levels import bright, crown_mm, outline
 from petlens.imaging.registration import MOST_SAMPLES, register
@@ -20,6 +28,9 @@ from petlens.judging.verdict import UNALIGNED_MM, Verdict
 MISFIT_MM = 4.0  # of seven patches of skin in ten. A head that is 5% larger lies this far out
 CLEAR_MM = 2.0  # under this, no other place or orientation could fit clearly better
 OUTSIDE_SHARE, OUTSIDE_MM = 0.1, 6.0  # of the clear activity may lie this far outside the map's tissue
+# Registration moves a map that is in place by about this much, somewhere in the brain. Half a millimetre of that tilts
+# the image by ±2%. Beyond the second figure, the error no longer matters to the choice.
+REGISTRATION_MM, NEARBY_MM = 1.3, 6.0
 FAR_MM = 60.0  # a map from further away was made on another couch
 OUTLINE_TRUES = 1e5  # with fewer, the skin is lost in the noise
 SURE_TRUES = 4e5  # with fewer, registration errs by millimetres, so it must be seen to help
@@ -189,7 +200,12 @@ def examine_mumap(
         if judged
         else (f"the events show no skin to test it by, but it holds {1 - fit.outside:.0%} of the activity")
     )
-    moved = align and shift_mm > 0 and (strain <= 1 or search.at(starts[0]).outside > fit.outside + OUTSIDE_SHARE)
+    helps = strain <= 1 or search.at(starts[0]).outside > fit.outside + OUTSIDE_SHARE
+    moved = align and shift_mm > REGISTRATION_MM and helps
+    if moved and shift_mm < NEARBY_MM:
+        # Of a small shift, part is the registration's own error. James and Stein's rule keeps the rest.
+        fit = search.at(to_matrices(to_parameters(fit.matrix) * (1 - (REGISTRATION_MM / shift_mm) ** 2)))
+        shift_mm = fit.shift_mm()
     if not moved:
         done = "used where it was" + (f", {shift_mm:.1f} mm from its best fit" if shift_mm > 0 else "")
     else:

@@ -10,6 +10,7 @@ from petlens.core.errors import InputError
 from petlens.core.poses import LEVERS_MM, Poses, about, to_matrices, to_parameters
 from petlens.core.scan import Events, Scan
 from petlens.judging.verdict import Verdict
+from petlens.model.system import SystemModel
 from petlens.tracking.regression import during
 from petlens.tracking.sinograms import short_frames
 from petlens.tracking.tracker import track
@@ -73,9 +74,10 @@ class Measured:
         return float(np.sqrt(max(excess, 0))), float((squares / variances).sum())
 
 
-def measure(scan: Scan, blocks: Array) -> Measured | None:
+def measure(model: SystemModel, blocks: Array) -> Measured | None:
     """Track the head in bursts that are spread evenly over the counts. None if those are too few."""
-    running = np.maximum.accumulate(np.cumsum(scan.prompts[blocks] - scan.delayeds[blocks], dtype=np.int64))
+    scan, randoms = model.scan, model.randoms
+    running = np.maximum.accumulate(np.cumsum(scan.prompts[blocks] - randoms.per_block[blocks], dtype=float))
     size = float(np.clip(running[-1] / 60, *BURST_TRUES))
     firsts = np.linspace(0, running[-1] - size, int(np.clip(running[-1] // size, 0, MOST_BURSTS)))
     bursts = [blocks[slice(*np.searchsorted(running, [first, first + size]))] for first in firsts]
@@ -86,7 +88,10 @@ def measure(scan: Scan, blocks: Array) -> Measured | None:
     counts, duration_s = (scan.prompts[source], scan.delayeds[source]), len(bursts) * slot_ms / 1000
     joined = _Bursts(scan.scanner, start_ms, *counts, 1, duration_s, whole=scan, source=source)
     try:
-        found = track(joined, short_frames(joined, slot_ms / 1000))
+        found = track(
+            replace(model, scan=joined, randoms=replace(randoms, per_block=randoms.per_block[source])),
+            short_frames(joined, slot_ms / 1000),
+        )
     except InputError:
         return None
     poses, times_s = found.measured, np.array([scan.quantile_times_s(burst, 16) for burst in bursts])
@@ -206,13 +211,14 @@ def _held(given: Poses, times_s: Array) -> float:
     return float(np.mean((begun >= 0) & (times_s <= (given.onset_s + given.duration_s)[begun] + ROW_REACH_S)))
 
 
-def examine_poses(scan: Scan, given: Poses, blocks: Array, telling: Array) -> Verdict:
+def examine_poses(model: SystemModel, given: Poses, blocks: Array, telling: Array) -> Verdict:
     """For poses that are to be undone in `blocks`. They are tested on all the `telling` ones, which place the head."""
+    scan = model.scan
     if (verdict := examine_clock(given, scan.duration_s)) is not None:
         return verdict
     first_s, last_s = given.onset_s[0], given.onset_s[-1] + given.duration_s[-1]
     covered = scan.prompts_in(np.intersect1d(blocks, scan.blocks(first_s, last_s))) / scan.prompts_in(blocks)
-    measured = measure(scan, telling)
+    measured = measure(model, telling)
     verdict = (
         Verdict("poses", "not tested: the counts are too few to track", tested=False)
         if measured is None

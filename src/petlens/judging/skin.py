@@ -5,7 +5,7 @@ lines that graze the head are hardly attenuated. The fall is too faint to see vo
 over patches of the map's surface, by the distance from that surface.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import ndimage
@@ -15,10 +15,10 @@ from petlens.core.compute import Array
 from petlens.core.volume import WATER_PER_CM, Grid, Volume
 from petlens.imaging.levels import filled_by_slice
 from petlens.imaging.resampling import resample, sample, smooth
-from petlens.reconstruction.model import Model
-from petlens.reconstruction.osem import Likelihood, Schedule, osem
-from petlens.reconstruction.preview import image_grid
-from petlens.reconstruction.sensitivity import sensitivity
+from petlens.model.em import Schedule, osem
+from petlens.model.field import image_grid
+from petlens.model.likelihood import Likelihood
+from petlens.model.system import SystemModel
 
 VOXEL_MM, EMISSION_PROMPTS = 3.0, 4e6
 TRUSTED_SHARE = 0.2  # of the highest sensitivity: about 2 cm from the scanner's ends
@@ -45,13 +45,16 @@ class Emission:
     trusted: Array
 
     @classmethod
-    def of(cls, model: Model, blocks: Array, head: Volume) -> "Emission":
-        """`model` has no attenuation map, and `head` is a mask of where the activity is."""
-        blocks = model.scan.sample(blocks, EMISSION_PROMPTS)
-        grid = image_grid(model, head.holding(ndimage.binary_dilation(head.data, iterations=2)), VOXEL_MM)
-        seen, schedule = sensitivity(model, blocks, grid), Schedule.of(model.scan, blocks, VOXEL_MM, 30)
-        image = Volume(osem(Likelihood(model, seen), blocks, schedule), grid.affine)
-        return cls(image, seen.data, seen.data > TRUSTED_SHARE * seen.data.max())
+    def of(cls, model: SystemModel, blocks: Array) -> "Emission":
+        """`model` has no attenuation map."""
+        assert model.head is not None
+        blocks, wide = (
+            model.scan.sample(blocks, EMISSION_PROMPTS),
+            ndimage.binary_dilation(model.head.data, iterations=2),
+        )
+        likelihood = Likelihood(model, blocks, image_grid(replace(model, head=model.head.holding(wide)), VOXEL_MM))
+        image, seen = osem(likelihood, Schedule.of(model.scan, blocks, VOXEL_MM, 30)), likelihood.sensitivity
+        return cls(image, seen * likelihood.seen, seen > TRUSTED_SHARE * seen.max())
 
     @property
     def trues(self) -> float:

@@ -7,7 +7,8 @@ from petlens.core.compute import Array
 from petlens.core.regions import Regions
 from petlens.core.scanner import Scanner
 from petlens.core.volume import Volume
-from petlens.detectability.analysis import Plan, is_active
+from petlens.detectability.analysis import is_active
+from petlens.detectability.plan import Plan
 from petlens.report.content import Column, DoseCurves, Figure, Layer, Section, Table, count_text, value_text
 from petlens.report.drawing import OFF_MIDLINE_MM, drawing, log_axis, slices
 

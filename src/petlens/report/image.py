@@ -44,7 +44,7 @@ def _span(counts: list[int]) -> str:
     return f"{low}" if low == high else f"{low} to {high}"
 
 
-def _methods(sidecar: Mapping[str, Any], settings: Mapping[str, Any]) -> str:
+def _methods(sidecar: Mapping[str, Any], voxel_mm: float) -> str:
     used = dict(zip(sidecar["ReconMethodParameterLabels"], sidecar["ReconMethodParameterValues"]))
     coarse, updates, passes, subsets = (
         _span(sidecar[key]) for key in ("CoarseUpdates", "Updates", "Iterations", "Subsets")
@@ -53,7 +53,7 @@ def _methods(sidecar: Mapping[str, Any], settings: Mapping[str, Any]) -> str:
         f"Images were reconstructed by {sidecar['ReconMethodName']} (Hudson and Larkin 1994) with the projector of "
         f"Joseph 1982, corrected for {_corrected_for(sidecar)}. From a start smoothed by "
         f"{used['start_smoothing_fwhm']:g} mm, {coarse} updates on {used['coarse_voxel']:g} mm voxels were followed by "
-        f"{updates} updates on {settings['voxel_mm']:g} mm voxels (iterations: {passes}; subsets: {subsets}), and "
+        f"{updates} updates on {voxel_mm:g} mm voxels (iterations: {passes}; subsets: {subsets}), and "
         "those of the last iteration were averaged. Lines were dithered between the crystals, which blurs by "
         f"{used['line_dither_fwhm']:g} mm, and the slices at the scanner's ends were smoothed by "
         f"{used['axial_end_smoothing_fwhm']:g} mm."
@@ -64,11 +64,14 @@ def _methods(sidecar: Mapping[str, Any], settings: Mapping[str, Any]) -> str:
             f" The reference position was {sidecar['ReferencePosition']}."
         )
     if "SCAT" in sidecar["CorrectedImage"]:
-        text += " Scatter was a single-scatter simulation (Watson 2000), scaled to the lines that miss the head."
-    if settings["psf_mm"]:
-        text += f" Resolution was modelled as a Gaussian of {settings['psf_mm']:g} mm."
-    if settings["smooth_mm"]:
-        text += f" Images were smoothed by {settings['smooth_mm']:g} mm."
+        text += (
+            " Scatter was a single-scatter simulation (Watson 2000) of the head, any hardware and the body outside the "
+            "scanner, with an allowance for double scatter, scaled to the lines that miss the head."
+        )
+    if used["psf_fwhm"]:
+        text += f" Resolution was modelled as a Gaussian of {used['psf_fwhm']:g} mm."
+    if "ReconFilterSize" in sidecar:
+        text += f" Images were smoothed by {sidecar['ReconFilterSize']:g} mm."
     if "ReferenceRegions" in sidecar:
         text += f" The reference region was {', '.join(sidecar['ReferenceRegions'])}."
     return text
@@ -78,12 +81,11 @@ def image_section(
     image: Volume,
     before: Volume | None,
     sidecar: Mapping[str, Any],
-    settings: Mapping[str, Any],
     mumap: Volume | None,
     regions: Regions | None,
 ) -> Section:
     """`before` is the same window without motion correction."""
-    section = Section("Image", _verdict(sidecar), methods=_methods(sidecar, settings))
+    section = Section("Image", _verdict(sidecar), methods=_methods(sidecar, image.grid.voxel_mm[0]))
     fwhm_mm = round(float(np.clip(4 * (3e7 / sum(sidecar["Prompts"])) ** 0.2, 2, 10)))
     image = smooth(image, fwhm_mm)
     section.text = [

@@ -10,16 +10,21 @@ import numpy as np
 
 from petlens.core.compute import Array, kernel
 from petlens.core.poses import LEVERS_MM, brain_points_mm, displacement_mm, spread_mm, to_matrices, translation
-from petlens.physics.moving import add_moved, read_moved
-from petlens.tracking.setting import Setting
+from petlens.operators.moving import add_moved, read_moved
+from petlens.tracking.bins import Bins
 from petlens.tracking.template import Template
 from petlens.tracking.timing import Timing, moments
 
 POINTS_MM = brain_points_mm(np.zeros(3))
-MAX_STEPS, MAX_STEP_MM = 30, 25.0
-MIN_TRUES = 300
-MAX_SPREAD_MM = 10.0
+MAX_STEPS, MAX_STEP_MM = 30, 25.0  # a longer step could leave the head behind
+MIN_TRUES, MAX_SPREAD_MM = 300, 10.0  # so few trues fix a pose to about this, which is no use
+NOISE_FLOOR = 0.02  # of the mean trues per bin: keeps bins where the template is empty from outweighing the head
 HELD = 1e4  # the weight that holds an unfixed parameter at zero, over that of the data on it
+
+
+def enough(trues: float, randoms: float) -> bool:
+    """Whether there are trues to speak of, five standard deviations clear of the randoms."""
+    return trues >= max(MIN_TRUES, 5 * np.sqrt(randoms))
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,14 +39,14 @@ class Match:
     cells: Array
 
 
-class Evidence:
+class Residuals:
     """What frames leave unexplained, summed in the head's frame and in the scanner's."""
 
-    def __init__(self, setting: Setting, template: Template) -> None:
+    def __init__(self, bins: Bins, template: Template) -> None:
         self.moving = np.zeros((2, *template.lines.shape), np.float32)  # residual counts, exposure
-        self.still = np.zeros((2, *setting.binning.shape[:2]))  # residual counts, expected trues
+        self.still = np.zeros((2, *bins.binning.shape[:2]))  # residual counts, expected trues
 
-    def add(self, other: "Evidence") -> None:
+    def add(self, other: "Residuals") -> None:
         self.moving += other.moving
         self.still += other.still
 
@@ -68,32 +73,34 @@ def _whiten(basis: Array, efficiency: Array, randoms: Array, gain: float, floor:
 
 
 class Anchor:
-    """The model, made linear at one pose, and the frames fitted there so far. It keeps its basis in `room`."""
+    """The model, made linear at one pose, and the frames fitted there so far. It keeps its basis in `workspace`."""
 
     def __init__(
         self,
-        setting: Setting,
+        bins: Bins,
         template: Template,
         pose: Array,
         trues: float,
-        delayeds: float,
-        timed: Array | None,
-        room: Array,
+        randoms: float,
+        tof_tables: Array | None,
+        workspace: Array,
     ) -> None:
-        self.setting, self.template, self.pose = setting, template, pose
+        self.bins, self.template, self.pose = bins, template, pose
         self.to_head = translation(template.lines.centre_mm) @ np.linalg.inv(pose)
         self.basis = read_moved(
-            template.lines, template.tables, setting.binning.bundles, self.to_head, out=room
+            template.lines, template.tables, bins.binning.bundles, self.to_head, out=workspace
         ).reshape(7, -1)
-        self.efficiency = setting.efficiency * (self.basis[0] > 0)
+        self.efficiency = bins.gain * (self.basis[0] > 0)
         self.gain = trues / (float(np.dot(self.basis[0], self.efficiency)) + 1e-20)
-        self.cells = np.array([setting.cells(row * self.efficiency) for row in self.basis])
+        self.cells = np.array([bins.cells(row * self.efficiency) for row in self.basis])
         self.timing = (
-            None if timed is None else Timing(setting, timed, pose, self.basis, self.efficiency, self.gain, delayeds)
+            None
+            if tof_tables is None
+            else Timing(bins, tof_tables, pose, self.basis, self.efficiency, self.gain, randoms)
         )
         self.root = np.empty_like(self.efficiency)
-        floor = 0.02 * trues / (float(self.efficiency.sum()) + 1e-20)
-        gram = _whiten(self.basis, self.efficiency, np.float32(delayeds) * setting.randoms, self.gain, floor, self.root)
+        floor = NOISE_FLOOR * trues / (float(self.efficiency.sum()) + 1e-20)
+        gram = _whiten(self.basis, self.efficiency, np.float32(randoms) * bins.randoms, self.gain, floor, self.root)
         gram += self.timing.gram if self.timing else 0
         scale = 1 / np.sqrt(np.outer(np.diag(gram), np.diag(gram)) + 1e-60)
         held = np.isin(np.arange(7), np.add(template.unfixed, 1))
@@ -101,54 +108,51 @@ class Anchor:
         self.trues, self.sums = np.zeros_like(self.root), np.zeros(7)
 
     def solve(self, trues: Array, found: Array | None) -> Array:
-        """The gain, then the gain times each of the six motions."""
-        timed = self.timing.scores(trues, found) if self.timing and found is not None else 0
-        return self.inverse @ (np.dot(self.basis, trues * self.root) + timed)  # `@` would hold the GIL
+        """(BᵀWB)⁻¹ BᵀW y, for basis B and weights W = 1/variance: the gain, then it times the six motions."""
+        by_tof = self.timing.scores(trues, found) if self.timing and found is not None else 0
+        return self.inverse @ (np.dot(self.basis, trues * self.root) + by_tof)  # `@` would hold the GIL
 
-    def accept(self, trues: Array, delayeds: float, solution: Array) -> Array:
-        """Count a frame as evidence, and return its `Match.cells`."""
+    def accept(self, trues: Array, randoms: float, solution: Array) -> Array:
+        """Add a frame to the sums, and return its `Match.cells`."""
         self.trues += trues
         self.sums += solution
         expected = np.maximum(solution @ self.cells, 0)
-        residual = self.setting.cells(trues * (self.efficiency > 0)) - expected
-        return np.array([residual, expected, expected + delayeds * self.setting.random_cells], np.float32)
+        residual = self.bins.cells(trues * (self.efficiency > 0)) - expected
+        return np.array([residual, expected, expected + randoms * self.bins.random_cells], np.float32)
 
-    def hand_in(self, evidence: Evidence) -> None:
+    def add_residuals(self, residuals: Residuals) -> None:
         if self.sums[0] <= 0:
             return
-        bundles = self.setting.binning.bundles
+        bundles = self.bins.binning.bundles
         expected = self.sums.astype(np.float32) @ self.basis / self.root
         values = np.stack([(self.trues - expected) * (self.efficiency > 0), np.float32(self.sums[0]) * self.efficiency])
         values = values.reshape(2, *bundles.shape)
-        add_moved(self.template.lines, evidence.moving, bundles, self.to_head, values)
-        evidence.still += values[0].sum(2), expected.reshape(bundles.shape).sum(2)
+        add_moved(self.template.lines, residuals.moving, bundles, self.to_head, values)
+        residuals.still += values[0].sum(2), expected.reshape(bundles.shape).sum(2)
 
 
 class Matcher:
     """Fits consecutive frames. A new anchor is set when the head is over `reach_mm` from the last.
 
-    With the `moment_tables` as `timed`, time of flight is used too.
+    With the `moment_tables` as `tof_tables`, time of flight is used too.
     """
 
-    def __init__(self, setting: Setting, template: Template, reach_mm: float, timed: Array | None = None) -> None:
-        self.setting, self.template, self.reach_mm = setting, template, reach_mm
-        self.timed = timed
-        self._evidence = Evidence(setting, template)
+    def __init__(self, bins: Bins, template: Template, reach_mm: float, tof_tables: Array | None = None) -> None:
+        self.bins, self.template, self.reach_mm = bins, template, reach_mm
+        self.tof_tables = tof_tables
+        self._residuals = Residuals(bins, template)
         self._anchor: Anchor | None = None
-        self._room = np.empty((7, *setting.binning.shape), np.float32)  # fresh pages would stall other threads
+        self._workspace = np.empty((7, *bins.binning.shape), np.float32)  # fresh pages would stall other threads
 
     def match(self, blocks: Array, guess: Array) -> Match | None:
         """None if the frame has too few counts to fix a pose, or the fit does not settle."""
-        scan = self.setting.scan
-        delayeds = float(scan.delayeds[blocks].sum(dtype=np.int64))
-        trues = self.setting.binning.histogram(scan, blocks) - np.float32(delayeds) * self.setting.randoms
-        total = float(trues.sum())
-        if total < max(MIN_TRUES, 5 * np.sqrt(delayeds)):
+        trues, randoms = self.bins.trues(blocks)
+        if not enough(total := float(trues.sum()), randoms):
             return None
-        found = None if self.timed is None else moments(self.setting, blocks)
+        found = None if self.tof_tables is None else moments(self.bins, blocks)
         before, stride = None, 1.0
         for attempt in range(MAX_STEPS):
-            anchor = self._anchor_near(guess, total, delayeds)
+            anchor = self._anchor_near(guess, total, randoms)
             solution = anchor.solve(trues, found)
             if solution[0] <= 0:
                 return None
@@ -158,7 +162,7 @@ class Matcher:
             distance_mm = float(displacement_mm(to_matrices(step), np.eye(4), POINTS_MM))
             near_mm = self.reach_mm * (1 + 2 * spread_mm(covariance)) + spread_mm(covariance) * (attempt > 8)
             if distance_mm <= near_mm:
-                return Match(anchor.pose @ to_matrices(step), covariance, anchor.accept(trues, delayeds, solution))
+                return Match(anchor.pose @ to_matrices(step), covariance, anchor.accept(trues, randoms, solution))
             if before is not None:  # a secant: steps fall short far from the fit, and overshoot in a noisy template
                 left = (step * LEVERS_MM) @ before / (before @ before)
                 stride = float(np.clip(stride / max(1 - left, 0.5), 0.2, 4))
@@ -167,15 +171,15 @@ class Matcher:
             self.finish()
         return None
 
-    def _anchor_near(self, pose: Array, trues: float, delayeds: float) -> Anchor:
+    def _anchor_near(self, pose: Array, trues: float, randoms: float) -> Anchor:
         if self._anchor is None or displacement_mm(pose, self._anchor.pose, POINTS_MM) > self.reach_mm:
             self.finish()
-            self._anchor = Anchor(self.setting, self.template, pose, trues, delayeds, self.timed, self._room)
+            self._anchor = Anchor(self.bins, self.template, pose, trues, randoms, self.tof_tables, self._workspace)
         return self._anchor
 
-    def finish(self) -> Evidence:
-        """The evidence of all frames so far."""
+    def finish(self) -> Residuals:
+        """The residuals of all frames so far."""
         if self._anchor is not None:
-            self._anchor.hand_in(self._evidence)
+            self._anchor.add_residuals(self._residuals)
             self._anchor = None
-        return self._evidence
+        return self._residuals

@@ -8,7 +8,7 @@ from scipy import ndimage
 
 from petlens.core.compute import Array
 from petlens.core.poses import Poses, displacement_mm, move, spread_mm, translation
-from petlens.core.scanner import FWHM_PER_SIGMA
+from petlens.core.volume import FWHM_PER_SIGMA
 
 MOVEMENT_MM, MOVEMENT_MM_PER_S = 1.0, 0.3
 IMAGE_FWHM_MM = 4.5

@@ -9,7 +9,7 @@ from scipy import linalg, ndimage
 
 from petlens.core.compute import Array, each
 from petlens.imaging.changes import HEAD_RADIUS_MM, polynomials
-from petlens.tracking.matching import Evidence
+from petlens.tracking.matching import Residuals
 from petlens.tracking.template import Template, masked_blur
 
 VIEWS = slice(None, None, 2)
@@ -41,9 +41,9 @@ class Redistribution:
         rows += each(lambda change: template.project(change, VIEWS)[self._used], _changes(template))
         self._basis = np.array(rows)
 
-    def measure(self, evidence: Evidence) -> tuple[Array, Array]:
+    def measure(self, residuals: Residuals) -> tuple[Array, Array]:
         """One period's scores and Gram matrix, for the gain, the six motions and the changes of uptake."""
-        residual, exposure = (table[VIEWS][self._used] for table in evidence.moving)
+        residual, exposure = (table[VIEWS][self._used] for table in residuals.moving)
         root, gram = np.sqrt(exposure * self._weight), np.zeros((len(self._basis),) * 2)
         for start in range(0, len(root), 8192):
             scaled = self._basis[:, start : start + 8192] * root[start : start + 8192]

@@ -1,7 +1,7 @@
 """A regression that is safe as a default.
 
 It is a Gaussian process: pose = weights · signals + a slow wander in time + noise. The prior on the weights
-regularises it, and the sizes of the three parts are averaged over by their evidence, so it falls back to
+regularises it, and the sizes of the three parts are averaged over by their marginal likelihood, so it falls back to
 interpolation where the signals explain nothing. Predictions stay within the training range, widened on each side by
 itself and 1 mm.
 """

@@ -9,10 +9,10 @@ from scipy import linalg
 from petlens.core.compute import Array, stream
 from petlens.core.errors import InputError
 from petlens.core.scan import Scan
-from petlens.physics.binning import Binning, centre_of_counts
+from petlens.operators.binning import Binning, binning_for
 
-VIEWS, SLOPES, STEP_MM, REACH_MM = 8, 1, 12.0, 168.0
-COMPONENTS = 5
+SHAPE, STEP_MM = (8, 1, 28), 12.0  # views, slopes and offsets: coarse, as in Thielemans et al. 2013
+COMPONENTS = 5  # as in Gillman et al. 2020
 MIN_COUNTS = 50
 
 
@@ -70,7 +70,11 @@ class Frames:
         return self.spread((means - means.mean(0)) / (means.std(0) + 1e-12))
 
 
+SURROGATES = {"pca": Frames.principal_components, "rate": Frames.count_rate, "moments": Frames.moments}
+
+
 def principal_scores(rows: Array, count: int) -> Array:
+    """(rows, count): U S of the centred rows' singular value decomposition, strongest first, by the smaller Gram."""
     rows = rows - rows.mean(0)
     tall = len(rows) > rows.shape[1]
     gram = (rows.T @ rows if tall else rows @ rows.T).astype(float)
@@ -81,7 +85,7 @@ def principal_scores(rows: Array, count: int) -> Array:
 def short_frames(scan: Scan, frame_s: float) -> Frames:
     edges_s = scan.frame_edges_s(frame_s)
     centre_mm = centre_of_counts(scan, scan.blocks())
-    binning = Binning(scan.scanner, centre_mm, REACH_MM, STEP_MM, VIEWS, SLOPES)
+    binning = binning_for(scan.scanner, centre_mm, STEP_MM, SHAPE)
     counts, live_s = np.empty((len(edges_s) - 1, binning.size), np.float32), np.empty(len(edges_s) - 1)
 
     def fill(frame: int) -> None:
@@ -91,3 +95,20 @@ def short_frames(scan: Scan, frame_s: float) -> Frames:
     for _ in stream(fill, range(len(counts)), "Short frames"):
         pass
     return Frames(edges_s, counts, live_s, binning, centre_mm)
+
+
+def centre_of_counts(scan: Scan, blocks: Array, prompts: float = 200_000) -> Array:
+    """The point nearest to the lines of the prompts, less those of the delayeds: about the middle of the head.
+
+    For lines through points p along unit vectors d, it solves Σ (1 − ddᵀ) x = Σ (1 − ddᵀ) p, in mm.
+    """
+    normal, target = 1e-6 * np.eye(3), np.zeros(3)
+    for batch in scan.batches(scan.sample(blocks, prompts)):
+        for sign, delayed in ((1, False), (-1, True)):
+            events = scan.read(batch, delayed)
+            starts_mm = scan.scanner.positions_mm[events.first].astype(float)
+            along = scan.scanner.positions_mm[events.second] - starts_mm
+            along /= np.linalg.norm(along, axis=1, keepdims=True) + 1e-9
+            normal += sign * (len(events) * np.eye(3) - along.T @ along)
+            target += sign * (starts_mm.sum(0) - along.T @ np.einsum("ni,ni->n", along, starts_mm))
+    return np.clip(np.linalg.lstsq(normal, target)[0], -150, 150)

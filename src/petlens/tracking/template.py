@@ -12,9 +12,13 @@ from petlens.core.compute import Array, each, stream
 from petlens.core.volume import Volume
 from petlens.imaging.changes import rigid_motions
 from petlens.imaging.symmetry import unfixed_parameters
-from petlens.physics.lines import ALL, LineGrid
+from petlens.operators.lines import ALL, LineGrid
 
 SUBSETS = 7
+FLOOR = 0.03  # of the mean level: lets the factor reach lines that miss the image
+DAMPING = 0.02  # of the best-seen voxel's weight: stills those that few lines cross
+STEP_LIMITS = (0.3, 3)  # of a factor in one update, since counts less randoms can be negative
+EDGE = 0.15  # of the head's level, or of the highest sensitivity: where either is taken to end
 SHARP_COUNTS = 3e7  # from here on, the image is limited by resolution and not by noise
 
 
@@ -50,17 +54,17 @@ class Template:
     """
 
     def __init__(self, lines: LineGrid, counts: Array, exposure: Array, background: float) -> None:
+        """An even image that gives as many counts. `fit` makes it the head."""
         self.lines, self.background = lines, np.float32(background)
         self.places_mm = lines.cube.coordinates_mm() - lines.centre_mm.astype(np.float32)[:, None, None, None]
         self._inside = np.hypot(*self.places_mm[:2]) < lines.offsets_mm[-1] - lines.step_mm
         self._factor = np.ones(lines.shape, np.float32)
-        self._floor = np.float32(0.03 * counts.sum() / exposure.sum())  # lets the factor reach lines off the image
+        self._floor = np.float32(FLOOR * counts.sum() / exposure.sum())
         self._estimate = self._inside.astype(np.float32)
         self._estimate *= counts.sum() / (exposure * self.project(self._estimate)).sum()
-        self.fit(counts, exposure)
 
     def project(self, image: Array, views: slice = ALL) -> Array:
-        return self.lines.project(Volume(image, self.lines.cube.affine), views) * self._factor[views]
+        return self.lines.project(image, views) * self._factor[views]
 
     def fit(self, counts: Array, exposure: Array) -> None:
         """Move toward `counts` ≈ `exposure` × template. Fewer counts get fewer iterations and more smoothing."""
@@ -75,7 +79,7 @@ class Template:
         model = self.project(self.image) + self._floor * self._factor
         seen, expected = each(_smooth_lines, [counts, exposure * model])
         damping = 0.01 * expected.max() + 2
-        change = _doubled(np.clip((seen + damping) / (expected + damping), 0.3, 3))
+        change = _doubled(np.clip((seen + damping) / (expected + damping), *STEP_LIMITS))
         self._factor *= change
         self.tables = np.empty((7, *self.lines.shape), np.float32)
         self.tables[0] = model * change
@@ -87,27 +91,28 @@ class Template:
         self.unfixed = unfixed_parameters(image, self._well_seen & self._inside, float(counts.sum()))
 
     def _update(self, counts: Array, exposure: Array, views: slice) -> None:
+        """A damped EM step on some views: x ← x · (Pᵀ w counts + d) / (Pᵀ w expected + d), with w = 1/variance."""
         model = self.project(self._estimate, views) + self._floor * self._factor[views]
         weight = self._factor[views] / (model + self.background)
         seen, expected = each(
-            lambda table: self.lines.backproject(weight * table, views, self._inside[..., 0]).data,
+            lambda table: self.lines.backproject(weight * table, views, self._inside[..., 0]),
             [counts[views], exposure[views] * model],
         )
-        damping = np.float32(0.02) * expected.max()
-        self._estimate *= np.clip((seen + damping) / (expected + damping), 0.3, 3)
+        damping = np.float32(DAMPING) * expected.max()
+        self._estimate *= np.clip((seen + damping) / (expected + damping), *STEP_LIMITS)
 
     def _support(self) -> Array:
         blurred = ndimage.gaussian_filter(self._estimate, 6 / self.lines.step_mm)
-        head = ndimage.binary_fill_holes(blurred > 0.15 * np.percentile(blurred[self._inside], 95))
+        head = ndimage.binary_fill_holes(blurred > EDGE * np.percentile(blurred[self._inside], 95))
         return ndimage.binary_dilation(head, iterations=3) & self._inside
 
     def _derivatives(self, exposure: Array) -> list[Array]:
         """The image's derivatives, faded out where its edges are those of the grid or the scanner, not the head."""
         few = slice(None, None, SUBSETS)
-        seen = self.lines.backproject(exposure[few], few).data
-        self._well_seen = seen > 0.15 * seen.max()
+        seen = self.lines.backproject(exposure[few], few)
+        self._well_seen = seen > EDGE * seen.max()
         core = self.support & ndimage.binary_erosion(self._inside, iterations=3)
         trust = ndimage.gaussian_filter(core * np.clip(6 * seen / seen.max() - 0.5, 0, 1), 1)
-        taps = np.array([1, -9, 45, 0, -45, 9, -1]) / (60 * self.lines.step_mm)
+        taps = np.array([1, -9, 45, 0, -45, 9, -1]) / (60 * self.lines.step_mm)  # minus the slope, to sixth order
         gradient = [ndimage.correlate1d(self.image, taps, axis, mode="nearest") * trust for axis in range(3)]
         return rigid_motions(gradient, self.places_mm)

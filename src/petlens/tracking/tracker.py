@@ -1,6 +1,6 @@
 """Pose from the list-mode data alone: alternate between the template and every frame's pose, then smooth."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from scipy import interpolate, ndimage
@@ -10,21 +10,25 @@ from petlens.core.compute import Array, stream
 from petlens.core.errors import InputError
 from petlens.core.poses import LEVERS_MM, Poses, to_matrices, translation
 from petlens.core.scan import Scan
-from petlens.physics.binning import centre_of_counts
-from petlens.physics.moving import add_moved
-from petlens.tracking.matching import MIN_TRUES, Evidence, Match, Matcher
+from petlens.model.system import SystemModel
+from petlens.operators.moving import add_moved
+from petlens.tracking.bins import Bins
+from petlens.tracking.matching import Match, Matcher, Residuals, enough
 from petlens.tracking.redistribution import Redistribution, false_motion
-from petlens.tracking.setting import Setting
-from petlens.tracking.sinograms import Frames
+from petlens.tracking.sinograms import Frames, centre_of_counts
 from petlens.tracking.smoothing import smooth
 from petlens.tracking.template import Template
 from petlens.tracking.timing import moment_tables
 
 REACHES_MM = np.array([2.0, 1.2, 0.8])  # one pass each
 TEMPLATE_PROMPTS = 1.2e8  # passes that only build the template read no more than this
-PERIOD_FRAMES, MAX_PERIODS = 15, 120
-MAX_MISFIT = 0.3
-UNTRACKED_MM = 2.0
+PERIOD_FRAMES, MAX_PERIODS = 15, 120  # a period is one task, and one sample of how the uptake changes
+LEAST_BACKGROUND = 0.05  # of the trues, in the template's weights, so that a scan with no randoms has some
+MAX_MISFIT = 0.3  # a frame whose counts differ from the template's by more is not of the same rigid head
+UNTRACKED_MM = 2.0  # the least error of a frame that was not tracked
+# Set so that the 95% intervals cover on simulated scans: χ² beyond noise that doubles a frame's variance; the share of
+# the false motion that may be left; and the error per mm that the head lies from the template.
+SURPRISE, FALSE_LEFT, ERROR_PER_MM = 10.0, 0.15, 0.003
 UNFIXED_ERRORS = np.array([100.0] * 3 + [np.pi / np.sqrt(3)] * 3)  # anywhere in view; any angle
 UNRESOLVED = 0.025  # of a frame's own variance: tremor this far under the noise cannot be told from rest
 
@@ -71,29 +75,45 @@ def _calm_frames(frames: Frames) -> Array:
     return np.sort(rich[np.argsort(nearest)[:count]])
 
 
-def _first_template(setting: Setting, blocks: Array) -> Template:
-    scan, binning = setting.scan, setting.binning
-    randoms = np.float32(scan.delayeds[blocks].sum(dtype=np.int64)) * setting.randoms
-    trues = binning.histogram(scan, blocks) - randoms
-    if trues.sum() < max(MIN_TRUES, 5 * np.sqrt(randoms.sum())):
+def _first_template(bins: Bins, blocks: Array) -> Template:
+    trues, randoms = bins.trues(blocks)
+    randoms *= float(bins.randoms.sum())
+    if not enough(float(trues.sum()), randoms):
         raise InputError("the frames hold too few true counts to track the head: use a longer `frame_s`")
-    values = np.stack([trues, setting.efficiency * (trues.sum() / setting.efficiency.sum())])
-    tables = np.zeros((2, *setting.lines.shape), np.float32)
-    add_moved(setting.lines, tables, binning.bundles, np.eye(4), values.reshape(2, *binning.shape))
-    return Template(setting.lines, tables[0], tables[1], float(randoms.sum() / trues.sum()) + 0.05)
+    values = np.stack([trues, bins.gain * (trues.sum() / bins.gain.sum())]).reshape(2, *bins.binning.shape)
+    counts, exposure = tables = np.zeros((2, *bins.lines.shape), np.float32)
+    add_moved(bins.lines, tables, bins.binning.bundles, np.eye(4), values)
+    template = Template(bins.lines, counts, exposure, randoms / float(trues.sum()) + LEAST_BACKGROUND)
+    template.fit(counts, exposure)
+    return template
 
 
+@dataclass(eq=False)
 class Tracker:
-    def __init__(self, scan: Scan, frames: Frames) -> None:
-        self.scan, self.frames = scan, frames
-        calm = np.concatenate([self.blocks(frame) for frame in _calm_frames(frames)])
-        self.calm_mm = centre_of_counts(scan, calm)
-        self.setting = Setting(scan, self.calm_mm)
-        self.template = _first_template(self.setting, calm)
-        self.centre_mm = self.template.lines.centre_mm
-        self.matches: dict[int, Match] = {}
-        self.timed: Array | None = None
-        self.guesses: dict[int, Array] = {}
+    """The state of the alternation. `calm_mm` is the centre of the counts that the first template was made from."""
+
+    frames: Frames
+    bins: Bins
+    template: Template
+    calm_mm: Array
+    matches: dict[int, Match] = field(default_factory=dict)
+    guesses: dict[int, Array] = field(default_factory=dict)
+    tof_tables: Array | None = None
+
+    @classmethod
+    def started(cls, model: SystemModel, frames: Frames) -> "Tracker":
+        """With a template from the calmest frames."""
+        calm = np.concatenate([model.scan.blocks(*frames.edges_s[row : row + 2]) for row in _calm_frames(frames)])
+        bins = Bins.around(model, calm_mm := centre_of_counts(model.scan, calm))
+        return cls(frames, bins, _first_template(bins, calm), calm_mm)
+
+    @property
+    def scan(self) -> Scan:
+        return self.bins.model.scan
+
+    @property
+    def centre_mm(self) -> Array:
+        return self.template.lines.centre_mm
 
     def blocks(self, frame: int) -> Array:
         return self.scan.blocks(*self.frames.edges_s[frame : frame + 2])
@@ -102,8 +122,8 @@ class Tracker:
         """A guess from the frame alone: the template, shifted to the frame's centre of counts."""
         return translation(self.centre_mm + centre_of_counts(self.scan, self.blocks(frame), 5e4) - self.calm_mm)
 
-    def match_period(self, period: Array, reach_mm: float) -> tuple[dict[int, Match], Evidence]:
-        matcher, matches, last = Matcher(self.setting, self.template, reach_mm, self.timed), {}, None
+    def match_period(self, period: Array, reach_mm: float) -> tuple[dict[int, Match], Residuals]:
+        matcher, matches, last = Matcher(self.bins, self.template, reach_mm, self.tof_tables), {}, None
         for frame in period.tolist():
             if not self.frames.filled[frame]:
                 continue
@@ -114,18 +134,18 @@ class Tracker:
         return matches, matcher.finish()
 
     def refine(self, periods: list[Array], reach_mm: float) -> None:
-        total, self.matches = Evidence(self.setting, self.template), {}
-        for matches, evidence in stream(
+        total, self.matches = Residuals(self.bins, self.template), {}
+        for matches, residuals in stream(
             lambda period: self.match_period(period, reach_mm), periods, "Learning the head"
         ):
             self.matches |= matches
-            total.add(evidence)
+            total.add(residuals)
         poses = self.poses()
         assert poses.covariance is not None and poses.tracked is not None
         rough = smooth(poses.parameters, poses.covariance, poses.tracked, sweeps=25)[0]
         smoothed = translation(self.centre_mm) @ to_matrices(rough)
         self.guesses = {frame: smoothed[frame] for frame in self.matches}
-        self.setting.learn_hardware(*total.still)
+        self.bins = self.bins.with_shadow(*total.still)
         residual, exposure = total.moving
         self.template.fit(residual + exposure * self.template.tables[0], exposure)
 
@@ -133,12 +153,12 @@ class Tracker:
         """Match every frame, and return the false motion in each."""
         count, self.matches = len(self.frames.counts), {}
         if self.scan.scanner.tof_fwhm_ps is not None:  # only now, so that the template stays that of the counts
-            self.timed = moment_tables(self.template)
+            self.tof_tables = moment_tables(self.template)
         redistribution = Redistribution(self.template) if len(periods) > 2 else None
 
         def work(period: Array) -> tuple[dict[int, Match], tuple[Array, Array] | None]:
-            matches, evidence = self.match_period(period, reach_mm)
-            return matches, redistribution.measure(evidence) if redistribution and matches else None
+            matches, residuals = self.match_period(period, reach_mm)
+            return matches, redistribution.measure(residuals) if redistribution and matches else None
 
         middles, measured = [], []
         for matches, measure in stream(work, periods, "Tracking"):
@@ -177,8 +197,9 @@ def _misfit(matches: list[Match]) -> tuple[Array, Array]:
     return misfit, np.maximum((used * (residual - shared) ** 2 / variance).sum(1) - 1.2 * margin, 0)
 
 
-def track(scan: Scan, frames: Frames) -> Track:
-    tracker = Tracker(scan, frames)
+def track(model: SystemModel, frames: Frames) -> Track:
+    """Each frame's pose. Of the model, only what stays still is used: the template stands for the head."""
+    scan, tracker = model.scan, Tracker.started(model, frames)
     count = len(frames.counts)
     periods = np.array_split(np.arange(count), int(np.clip(count // PERIOD_FRAMES, 1, MAX_PERIODS)))
     every = int(np.ceil(scan.prompts.sum(dtype=np.int64) / TEMPLATE_PROMPTS))
@@ -196,10 +217,10 @@ def track(scan: Scan, frames: Frames) -> Track:
     if not tracked.any():
         raise InputError("the counts do not behave as those of one rigid head, so no frame could be tracked")
     template_noise = 2 * frames.totals / frames.totals.sum()
-    widened = poses.covariance * (1 + template_noise + surprise / 10)[:, None, None]
+    widened = poses.covariance * (1 + template_noise + surprise / SURPRISE)[:, None, None]
     measured = replace(poses, covariance=widened, tracked=tracked)
     away_mm = np.linalg.norm(poses.parameters * LEVERS_MM, axis=1)
-    systematic = (0.15 * false) ** 2 + (np.hypot(misfit, 0.003 * away_mm)[:, None] / LEVERS_MM) ** 2
+    systematic = (FALSE_LEFT * false) ** 2 + (np.hypot(misfit, ERROR_PER_MM * away_mm)[:, None] / LEVERS_MM) ** 2
     unfixed = tracker.template.unfixed
     measured.parameters[:, unfixed], systematic[:, unfixed] = 0, UNFIXED_ERRORS[unfixed] ** 2
     return Track(measured, systematic, tracker.centre_mm, unfixed)

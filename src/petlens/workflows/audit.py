@@ -5,8 +5,8 @@ from dataclasses import asdict, replace
 
 import numpy as np
 
-from petlens.auditing.scores import VOXEL_MM, Audit
-from petlens.core.compute import Array
+from petlens.auditing.scores import audit_image
+from petlens.core.compute import Array, without_blas_threads
 from petlens.core.errors import InputError, check_range
 from petlens.core.regions import Regions
 from petlens.core.volume import Grid, Volume
@@ -15,7 +15,6 @@ from petlens.io.images.sidecars import read_sidecar
 from petlens.judging.labels import examine_labels, examine_size
 from petlens.judging.verdict import Judge
 from petlens.reconstruction.frames import converge
-from petlens.reconstruction.preview import image_grid
 from petlens.workflows.arguments.inputs import (
     ImageLike,
     Inputs,
@@ -24,14 +23,14 @@ from petlens.workflows.arguments.inputs import (
     NormLike,
     PosesLike,
     ScanLike,
-    command,
 )
+from petlens.workflows.arguments.options import MotionOptions
 from petlens.workflows.arguments.windows import windows_of
 from petlens.workflows.info import info
-from petlens.workflows.motion import motion
+from petlens.workflows.motion import find_poses
 from petlens.workflows.results.audit import AuditResult
 from petlens.workflows.results.sidecar import in_reference_of, windows_in
-from petlens.workflows.steps.corrections import corrections_for
+from petlens.workflows.steps.corrections import Supplied, corrections_for
 
 NEAREST_REGION_MM = 8.0
 OWN_PROMPTS = 3e7  # the scan's own image only places the one that is tested
@@ -47,7 +46,7 @@ def _region_at(regions: Regions, point_mm: Array) -> str | None:
     return regions.names[int(np.argmin(apart_mm))] if min(apart_mm) < NEAREST_REGION_MM else None
 
 
-@command
+@without_blas_threads
 def audit(
     scan: ScanLike,
     image: ImageLike,
@@ -100,7 +99,7 @@ def audit(
         raise InputError("`spots_mm` must be x, y and z in mm")
     inputs, judge = Inputs(), Judge.trusting(trust)
     scan = inputs.scan(scan)
-    supplied = inputs.supplied(scan, inputs.motion_to_undo(poses, reference_s), norm, hardware, mumap, align_mumap)
+    supplied = Supplied(inputs.motion_to_undo(poses, reference_s), inputs.mumap(scan, mumap), align_mumap)
     if supplied.mumap is None:
         raise InputError("audit needs the head's attenuation map: give `mumap`")
     candidate = inputs.activity("image", image)
@@ -114,22 +113,25 @@ def audit(
     if spot_mask is not None:
         mask = inputs.activity("spot", spot_mask)
         spots.append(mask.holding(mask.data / mask.data.max()))
+    model = inputs.model(scan, norm, hardware)
     if poses is None and "PMOT" in str(sidecar.get("CorrectedImage")):
-        supplied = replace(supplied, poses=motion(scan, reference_s=reference_s).poses, tracked=True)
+        supplied = replace(
+            supplied, poses=find_poses(model, None, (), MotionOptions(reference_s=reference_s)).poses, tracked=True
+        )
         inputs.notes.append("The image is corrected for motion and no poses were given, so the head was tracked.")
     if supplied.poses is not None and reference_s is None:
         supplied = replace(supplied, poses=in_reference_of(sidecar, scan, supplied.poses))
-    corrections = corrections_for(scan, supplied, tuple(window), judge)
+    corrections = corrections_for(model, supplied, tuple(window), judge)
 
     blocks = scan.blocks(*window)
-    coarse = converge(corrections.during(*window), scan.sample(blocks, OWN_PROMPTS), corrections.head)
-    test = Audit(coarse, blocks, image_grid(coarse.model, corrections.head, VOXEL_MM), candidate, spot_ml)
+    coarse = converge(corrections.model.during(*window), scan.sample(blocks, OWN_PROMPTS))
+    test = audit_image(coarse, blocks, candidate, spot_ml)
     findings = test.findings().assign(region=None)
     if regions is not None:
         verdict, regions = examine_labels(test.own, regions, align_labels)
         judge.accept(verdict)
         findings["region"] = [_region_at(regions, point_mm) for point_mm in findings[["x", "y", "z"]].to_numpy()]
-    facts = {"Scan": info(scan).line(), "Efficiencies": corrections.efficiencies, **judge.facts}
+    facts = {"Scan": info(scan).line(), **corrections.facts, **judge.facts}
     facts["Spread of z beyond counting noise"] = f"a factor of {test.inflation:.2f}, which is divided out"
     verdicts = [
         dict(zip("xyz", spot.centroid_mm().round(2).tolist())) | asdict(test.judge(spot, contrast)) for spot in spots

@@ -4,24 +4,24 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from petlens.core import compute
 from petlens.core.errors import InputError, check_range
-from petlens.io.bids import BidsScan, find_scans
+from petlens.core.volume import SIGMA_PER_MAD
+from petlens.io.bids import find_scans
 from petlens.io.outputs.folder import Stage
 from petlens.io.tables.delimited import write_table
 from petlens.io.text import PathLike
+from petlens.report.content import Section
 from petlens.workflows.cohorts import derivatives
 from petlens.workflows.cohorts.cluster import run_scans
 from petlens.workflows.results.base import Result
 
-if TYPE_CHECKING:
-    from petlens.report.content import Section
-
+OUTLIER_Z, OUTLIER_SHARE = 3.5, 0.2  # the first is the rule of Iglewicz and Hoaglin
 MEASURES = {
     "mean_displacement_mm": "motion",
     "max_displacement_mm": "a large movement",
@@ -48,25 +48,28 @@ class CohortResult(Result):
     def _stages(self) -> list[Stage]:
         return [Stage("group", {}, {}, {"group.tsv": partial(write_table, table=self.table)})]
 
-    def _describe(self) -> list["Section"]:
+    def _describe(self) -> list[Section]:
         from petlens.report.cohort import cohort_section
 
         return [cohort_section(self.table)]
 
 
-def _table(scans: list[BidsScan], out: Path) -> pd.DataFrame:
-    records = [derivatives.read_record(out, scan.name) for scan in scans]
+def cohort_table(names: list[str], out: Path) -> pd.DataFrame:
+    """An outlier is `OUTLIER_Z` robust standard deviations, and at least `OUTLIER_SHARE`, above the median."""
+    records = [derivatives.read_record(out, name) for name in names]
     rows = [
-        {"scan": scan.name, "status": record.get("status", "not processed"), **record.get("summary", {})}
-        for scan, record in zip(scans, records)
+        {"scan": name, "status": record.get("status", "not processed"), **record.get("summary", {})}
+        for name, record in zip(names, records)
     ]
     table = pd.DataFrame(rows).reindex(
         columns=["scan", "status", *MEASURES, "needs_correction", "prompts", "dose_kept"]
     )
     values = table[list(MEASURES)].astype(float)
     excess = values - values.median()
-    scores = (excess / np.maximum(1.4826 * excess.abs().median(), 0.2 / 3.5 * values.median())).fillna(0)
-    reasons = scores.idxmax(axis=1).map(MEASURES).where(scores.max(axis=1) > 3.5)
+    scores = (
+        excess / np.maximum(SIGMA_PER_MAD * excess.abs().median(), OUTLIER_SHARE / OUTLIER_Z * values.median())
+    ).fillna(0)
+    reasons = scores.idxmax(axis=1).map(MEASURES).where(scores.max(axis=1) > OUTLIER_Z)
     done = table["status"] == "done"
     table.insert(2, "outlier", reasons.where(done, table["status"]))
     urgency = scores.max(axis=1).where(done, np.inf)
@@ -110,8 +113,9 @@ def bids(
         raise InputError(f"{freesurfer} is not a folder")
     check_range("workers", 1 if workers is None else workers, 1, 1024)
     scans = find_scans(root, participants, sessions, runs, None if freesurfer is None else Path(freesurfer).resolve())
+    names = [scan.name for scan in scans]
     if level == "group":
-        result = CohortResult(_table(scans, out), [], {})
+        result = CohortResult(cohort_table(names, out), [], {})
         if (result.table["status"] == "not processed").all():
             raise InputError(f"{out} holds no results: run the participant level first")
         result.save(out)
@@ -128,4 +132,4 @@ def bids(
         else:
             failed[scan.name] = cause
             derivatives.record_failure(scan, out)
-    return CohortResult(_table(scans, out), sorted(processed), dict(sorted(failed.items())))
+    return CohortResult(cohort_table(names, out), sorted(processed), dict(sorted(failed.items())))

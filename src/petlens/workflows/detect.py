@@ -4,23 +4,24 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from petlens.core.compute import Array
+from petlens.core.compute import Array, without_blas_threads
 from petlens.core.errors import InputError, check_range
 from petlens.core.head import Head
 from petlens.core.poses import translation
 from petlens.core.regions import Regions
 from petlens.core.scanner import Scanner
 from petlens.core.volume import Volume
-from petlens.detectability.analysis import Analysis, Plan
+from petlens.detectability.analysis import analyse
 from petlens.detectability.head import check_overlap, fdg_uptake, painted_activity, water_around
+from petlens.detectability.plan import Plan
 from petlens.io.scanner_file import read_scanner
 from petlens.io.tables.region_tables import read_uptake
 from petlens.io.text import PathLike
-from petlens.workflows.arguments.inputs import ImageLike, Inputs, LabelsLike, NamesLike, command
+from petlens.model.system import SystemModel
+from petlens.workflows.arguments.inputs import ImageLike, Inputs, LabelsLike, NamesLike
 from petlens.workflows.results.detect import DetectResult
 
 ScannerLike = PathLike | Scanner
@@ -76,7 +77,7 @@ def _centred(head: Head, position_mm: Sequence[float]) -> Head:
 
 def _check_in_view(head: Head, chosen: Array, scanner: Scanner) -> None:
     if len(outside := np.flatnonzero(chosen & ~head.in_view(scanner))):
-        low_mm, high_mm = scanner.cylinder.axial_range_mm
+        low_mm, high_mm = scanner.axial_range_mm
         raise InputError(
             f"{len(outside)} of the regions, such as {head.regions.names[outside[0]]}, lie outside the field of view "
             f"of {scanner.name} (z from {low_mm:.0f} to {high_mm:.0f} mm): centre the head with "
@@ -84,7 +85,7 @@ def _check_in_view(head: Head, chosen: Array, scanner: Scanner) -> None:
         )
 
 
-@command
+@without_blas_threads
 def detect(
     labels: LabelsLike,
     *,
@@ -98,13 +99,23 @@ def detect(
     position_mm: Sequence[float] | None = None,
     fwhm_mm: float | None = None,
     tof: bool = True,
-    **plan: Any,
+    scatter_fraction: float = Plan.scatter_fraction,
+    randoms_fraction: float = Plan.randoms_fraction,
+    risk: float = Plan.risk,
+    power: float = Plan.power,
+    false_positives: float = Plan.false_positives,
+    contrast: float = Plan.contrast,
+    subregion_ml: float = Plan.subregion_ml,
+    beta: float = Plan.beta,
+    directions: int = Plan.directions,
 ) -> DetectResult:
     """Compute the contrast that each region can hide, and the dose that would reveal a given one.
 
+    The options after `tof` are the other fields of `Plan`.
+
     Args:
         labels: the regions, as whole numbers with 0 for the background.
-        scanner: a built-in scanner's name, a TOML file, or several to compare.
+        scanner: a built-in scanner's name, a TOML file, a `Scanner`, or several to compare.
         events: the expected number of prompts.
         names: the regions' names.
         activity: an image of the activity, on any grid.
@@ -114,9 +125,9 @@ def detect(
         position_mm: move the whole head so that the labels' centre is here.
         fwhm_mm: the blur of the data, in place of the scanner's.
         tof: use time of flight where the scanner has it.
-        **plan: the other fields of `Plan`, such as `scatter_fraction` and `contrast`.
     """
-    asked, inputs = Plan(events, **plan), Inputs()
+    question = risk, power, false_positives, contrast, subregion_ml, beta, directions
+    plan, inputs = Plan(events, scatter_fraction, randoms_fraction, *question), Inputs()
     scanners = _scanners(inputs, scanner, fwhm_mm, tof)
     labelled, volume = _activity(inputs, inputs.regions(labels, names), activity, uptake)
     chosen = labelled.choose(regions) if regions else np.ones(len(labelled), bool)
@@ -137,5 +148,5 @@ def detect(
         "position_mm": position_mm,
         "regions": regions or None,
     }
-    analyses = [Analysis(head, each, asked) for each in scanners]
-    return DetectResult(analyses, chosen, None, inputs.notes, settings, inputs.sources)
+    result = DetectResult.of([analyse(head, SystemModel.planned(each), plan) for each in scanners], chosen)
+    return replace(result, remarks=inputs.notes, settings=settings, sources=inputs.sources)

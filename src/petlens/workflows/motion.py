@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from petlens.core.compute import Array
+from petlens.core.compute import Array, without_blas_threads
 from petlens.core.errors import InputError
 from petlens.core.poses import PARAMETERS, Poses, brain_points_mm, translation
 from petlens.core.scan import Scan
@@ -14,22 +14,23 @@ from petlens.io.images.mr import read_mr
 from petlens.io.text import PathLike
 from petlens.judging.poses import examine_clock, examine_rows
 from petlens.judging.verdict import Judge
+from petlens.model.system import SystemModel
 from petlens.tracking import clock
 from petlens.tracking.joining import join
 from petlens.tracking.regression import PUBLISHED, Samples, during, leave_one_out_mm
 from petlens.tracking.safe import safe, steady_components
-from petlens.tracking.sinograms import Frames, short_frames
+from petlens.tracking.sinograms import SURROGATES, Frames, short_frames
 from petlens.tracking.tracker import Track, track
-from petlens.workflows.arguments.inputs import Inputs, LabelsLike, PosesLike, ScanLike, command
+from petlens.workflows.arguments.inputs import ImageLike, Inputs, LabelsLike, NormLike, PosesLike, ScanLike
+from petlens.workflows.arguments.options import MotionOptions
 from petlens.workflows.arguments.windows import mean_position
 from petlens.workflows.info import info
 from petlens.workflows.results.motion import MotionResult
-from petlens.workflows.steps.sparse_poses import Given, check_clock, in_scan, realign
+from petlens.workflows.steps.sparse_poses import SparsePoses, check_clock, in_scan, realign
 
 ESTIMATORS = PUBLISHED | {"safe": safe}
-METHODS = ("auto", "track", *ESTIMATORS)
-SURROGATES = {"pca": Frames.principal_components, "rate": Frames.count_rate, "moments": Frames.moments}
 REFERENCE_S = 10.0
+ELSEWHERE_MM = 60.0  # labels this far from the counts are in another space
 
 
 def signals_for(frames: Frames, method: str, surrogate: str) -> Array:
@@ -37,7 +38,7 @@ def signals_for(frames: Frames, method: str, surrogate: str) -> Array:
 
 
 def _tracked(
-    scan: Scan, frames: Frames, measured: Track, given: Given | None, points_mm: Array, judge: Judge
+    scan: Scan, frames: Frames, measured: Track, given: SparsePoses | None, points_mm: Array, judge: Judge
 ) -> MotionResult:
     poses, unfixed = measured.smoothed(), [PARAMETERS[each] for each in measured.unfixed]
     assert poses.tracked is not None
@@ -58,7 +59,7 @@ def _tracked(
 
 
 def _regressed(
-    scan: Scan, frames: Frames, given: Given, method: str, surrogate: str, points_mm: Array, judge: Judge
+    scan: Scan, frames: Frames, given: SparsePoses, method: str, surrogate: str, points_mm: Array, judge: Judge
 ) -> MotionResult:
     centred = given.poses.composed(translation(-frames.centre_mm), translation(frames.centre_mm))
     agreement = clock.compare(frames.edges_s, frames.principal_components(), frames.filled, centred, False)
@@ -78,26 +79,66 @@ def _regressed(
     return MotionResult(poses, method, points_mm, inside, error_mm, remarks=remarks)
 
 
-def estimate(
-    scan: Scan, given: Given | None, method: str, surrogate: str, frame_s: float, points_mm: Array | None, judge: Judge
+def _estimated(
+    model: SystemModel, given: SparsePoses | None, options: MotionOptions, points_mm: Array | None, judge: Judge
 ) -> MotionResult:
-    frames = short_frames(scan, frame_s)
-    if points_mm is None or np.linalg.norm(points_mm.mean(0) - frames.centre_mm) > 60:
+    scan, method, frames = model.scan, options.method, short_frames(model.scan, options.frame_s)
+    if points_mm is None or np.linalg.norm(points_mm.mean(0) - frames.centre_mm) > ELSEWHERE_MM:
         points_mm = brain_points_mm(frames.centre_mm)
-    if method not in ("auto", "track"):
+    if method in ESTIMATORS:
         assert given is not None
-        return _regressed(scan, frames, given, method, surrogate, points_mm, judge)
+        return _regressed(scan, frames, given, method, options.surrogate, points_mm, judge)
     try:
-        measured = track(scan, frames)
+        measured = track(model, frames)
     except InputError as error:
         if method == "track" or given is None:
             raise
-        result = _regressed(scan, frames, given, "safe", surrogate, points_mm, judge)
+        result = _regressed(scan, frames, given, "safe", options.surrogate, points_mm, judge)
         return replace(result, remarks=[f"The safe regression is used, because {error}.", *result.remarks])
     return _tracked(scan, frames, measured, given, points_mm, judge)
 
 
-@command
+def find_poses(
+    model: SystemModel,
+    poses: PosesLike | None,
+    mr: PathLike | Sequence[PathLike],
+    options: MotionOptions,
+    points_mm: Array | None = None,
+) -> MotionResult:
+    """`motion`, for a model that is already made. Displacement is measured at `points_mm`."""
+    series_paths = [mr] if isinstance(mr, str | os.PathLike) else list(mr)
+    if poses is not None and series_paths:
+        raise InputError("give `poses` or `mr`, not both")
+    if poses is None and not series_paths and options.method in ESTIMATORS:
+        raise InputError(f"the method {options.method} needs `poses` or `mr`; track needs neither")
+    if not series_paths and (options.mr_start_s is not None or options.tr_s is not None):
+        raise InputError("the MR start and TR go with `mr`, or with a PoseFile")
+    scan, inputs, judge = model.scan, Inputs(), Judge.trusting(options.trust)
+    scan.frame_edges_s(options.frame_s)
+    given = None if poses is None else SparsePoses(inputs.poses(poses))
+    if series_paths:
+        series = read_mr(series_paths, options.tr_s)
+        given, inputs.sources["mr"] = realign(scan, series, options.mr_start_s), series.files
+        inputs.notes += series.notes
+    elif given is not None and (verdict := examine_clock(given.poses, scan.duration_s)) is not None:
+        judge.accept(verdict)
+    result = _estimated(model, given, options, points_mm, judge)
+    if given is not None:
+        result.reference = given.reference
+        result.facts["Reference position"] = f"that of the {'first MR volume' if series_paths else 'given poses'}"
+    if options.reference_s is not None:
+        undo = np.linalg.inv(result.poses.mean_over(*options.reference_s))
+        result.poses = result.poses.composed(np.eye(4), undo)
+        result.given = result.given and result.given.composed(np.eye(4), undo)
+        result.facts["Reference position"] = mean_position(*options.reference_s)
+    result.remarks = scan.notes + inputs.notes + result.remarks + judge.notes
+    result.facts = {"Scan": info(scan).line(), **result.facts, **judge.facts}
+    return replace(
+        result, options=replace(options, mr_start_s=None if given is None else given.start_s), sources=inputs.sources
+    )
+
+
+@without_blas_threads
 def motion(
     scan: ScanLike,
     poses: PosesLike | None = None,
@@ -105,9 +146,11 @@ def motion(
     mr: PathLike | Sequence[PathLike] = (),
     mr_start_s: float | None = None,
     tr_s: float | None = None,
-    method: str = "auto",
-    frame_s: float = 1.0,
-    surrogate: str = "pca",
+    method: str = MotionOptions.method,
+    frame_s: float = MotionOptions.frame_s,
+    surrogate: str = MotionOptions.surrogate,
+    hardware: ImageLike | None = None,
+    norm: NormLike | None = None,
     labels: LabelsLike | None = None,
     reference_s: tuple[float, float] | None = None,
     trust: Sequence[str] = (),
@@ -124,53 +167,14 @@ def motion(
             joins any poses given, and turns to `safe` if the counts are too few.
         frame_s: the length of a frame.
         surrogate: what the regressions use: `pca`, `rate` or `moments`.
+        hardware: the attenuation of the bed and coils. Without it, the tracker learns their shadow from the events.
+        norm: the vendor's norm file.
         labels: regions at whose centroids displacement is measured.
         reference_s: (start, stop) of the window whose mean position is the reference.
         trust: `poses`, to use the given or MR poses even if the events contradict them.
     """
-    series_paths = [mr] if isinstance(mr, str | os.PathLike) else list(mr)
-    for option, value, known in (("method", method, METHODS), ("surrogate", surrogate, SURROGATES)):
-        if value not in known:
-            raise InputError(f"unknown {option} {value!r}: choose from {', '.join(known)}")
-    if poses is not None and series_paths:
-        raise InputError("give `poses` or `mr`, not both")
-    if poses is None and not series_paths and method in ESTIMATORS:
-        raise InputError(f"the method {method} needs `poses` or `mr`; track needs neither")
-    if not series_paths and (mr_start_s is not None or tr_s is not None):
-        raise InputError("the MR start and TR go with `mr`, or with a PoseFile")
-    inputs, judge = Inputs(), Judge.trusting(trust)
+    options, inputs = MotionOptions(method, frame_s, surrogate, mr_start_s, tr_s, reference_s, trust), Inputs()
     scan = inputs.scan(scan)
-    scan.frame_edges_s(frame_s)
     points_mm = None if labels is None else inputs.regions(labels).centroids_mm
-    given = None if poses is None else Given(inputs.poses(poses))
-    if series_paths:
-        series = read_mr(series_paths, tr_s)
-        given, inputs.sources["mr"] = realign(scan, series, mr_start_s), series.files
-        inputs.notes += series.notes
-    elif given is not None and (verdict := examine_clock(given.poses, scan.duration_s)) is not None:
-        judge.accept(verdict)
-    result = estimate(scan, given, method, surrogate, frame_s, points_mm, judge)
-    if given is not None:
-        result.reference = given.reference
-        result.facts["Reference position"] = (
-            "that of the first MR volume" if series_paths else "that of the given poses"
-        )
-    if reference_s is not None:
-        undo = np.linalg.inv(result.poses.mean_over(*reference_s))
-        result.poses = result.poses.composed(np.eye(4), undo)
-        if result.given is not None:
-            result.given = result.given.composed(np.eye(4), undo)
-        result.facts["Reference position"] = mean_position(*reference_s)
-    result.remarks = scan.notes + inputs.notes + result.remarks + judge.notes
-    result.facts = {"Scan": info(scan).line(), **result.facts, **judge.facts}
-    result.settings = {
-        "method": method,
-        "frame_s": frame_s,
-        "surrogate": surrogate,
-        "mr_start_s": given and given.start_s,
-        "tr_s": tr_s,
-        "reference_s": reference_s,
-        "trust": judge.trusted,
-    }
-    result.sources = inputs.sources
-    return result
+    result = find_poses(inputs.model(scan, norm, hardware), poses, mr, options, points_mm)
+    return replace(result, sources=inputs.sources | result.sources)

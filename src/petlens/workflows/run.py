@@ -2,17 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from petlens.core.compute import without_blas_threads
 from petlens.core.volume import WATER_PER_CM
-from petlens.detectability.analysis import Plan
+from petlens.detectability.plan import Plan
 from petlens.imaging.levels import outline
 from petlens.io.outputs.folder import Stage
 from petlens.io.text import PathLike
+from petlens.report.content import Section
 from petlens.workflows.arguments.inputs import (
     ImageLike,
     Inputs,
@@ -21,24 +21,20 @@ from petlens.workflows.arguments.inputs import (
     NormLike,
     PosesLike,
     ScanLike,
-    command,
 )
+from petlens.workflows.arguments.options import MotionOptions, ReconOptions
 from petlens.workflows.arguments.windows import windows_of
-from petlens.workflows.motion import motion
-from petlens.workflows.recon import recon_settings, reconstruct
+from petlens.workflows.motion import find_poses
+from petlens.workflows.recon import check_together, reconstruct
 from petlens.workflows.results.base import Result
 from petlens.workflows.results.detect import DetectResult
 from petlens.workflows.results.motion import MotionResult
 from petlens.workflows.results.recon import ReconResult
 from petlens.workflows.results.resume import staged
+from petlens.workflows.steps.corrections import Supplied
 from petlens.workflows.steps.own_limits import own_limits
 
-if TYPE_CHECKING:
-    from petlens.report.content import Section
-
-MOTION_OPTIONS = ("mr_start_s", "tr_s", "method", "frame_s", "surrogate", "reference_s")
-WINDOW_OPTIONS = ("start_s", "stop_s", "frames")
-PLAN_OPTIONS = ("risk", "power", "false_positives", "contrast", "subregion_ml", "beta", "directions")
+BODY_LEVEL = 0.15  # of the typical activity: where the head is taken to end, if there is no map
 WATER_NOTE = "For detectability, the head is modelled as water inside the outline of its activity."
 
 
@@ -55,15 +51,11 @@ class RunResult(Result):
     def _stages(self) -> list[Stage]:
         return [*self.detect._stages(), *self.recon._stages(), *self.motion._stages()]
 
-    def _describe(self) -> list["Section"]:
+    def _describe(self) -> list[Section]:
         return [*self.motion._sections, *self.recon._sections, *self.detect._sections]
 
 
-def _take(options: dict[str, Any], keys: Sequence[str]) -> dict[str, Any]:
-    return {key: options.pop(key) for key in keys if key in options}
-
-
-@command
+@without_blas_threads
 def run(
     scan: ScanLike,
     poses: PosesLike | None = None,
@@ -75,9 +67,37 @@ def run(
     labels: LabelsLike | None = None,
     names: NamesLike | None = None,
     resume: PathLike | None = None,
-    **options: Any,
+    mr_start_s: float | None = None,
+    tr_s: float | None = None,
+    method: str = MotionOptions.method,
+    frame_s: float = MotionOptions.frame_s,
+    surrogate: str = MotionOptions.surrogate,
+    reference_s: tuple[float, float] | None = None,
+    reference_region: Sequence[str] = (),
+    voxel_mm: float = ReconOptions.voxel_mm,
+    start_s: float | None = None,
+    stop_s: float | None = None,
+    frames: str | None = None,
+    iterations: int = ReconOptions.iterations,
+    psf_mm: float = 0.0,
+    smooth_mm: float = 0.0,
+    calibration: float | None = None,
+    align_mumap: bool = True,
+    align_labels: bool = True,
+    trust: Sequence[str] = (),
+    dicom: bool = False,
+    compare: bool = True,
+    risk: float = Plan.risk,
+    power: float = Plan.power,
+    false_positives: float = Plan.false_positives,
+    contrast: float = Plan.contrast,
+    subregion_ml: float = Plan.subregion_ml,
+    beta: float = Plan.beta,
+    directions: int = Plan.directions,
 ) -> RunResult:
     """Track the head, reconstruct with and without correction, and compute this scan's own detectability.
+
+    The options after `resume` are those of `motion` and `recon`, and the fields of `Plan` that are not counts.
 
     Args:
         scan: any file of the scan, a loaded one, or a folder that also holds the norm and the attenuation map.
@@ -89,33 +109,45 @@ def run(
         labels: the regions.
         names: the regions' names.
         resume: a folder in which finished stages are kept, and reused while their inputs are unchanged.
-        **options: any further option of `motion` or `recon`, or field of `Plan` that the scan does not settle.
     """
-    tracking, asked = _take(options, MOTION_OPTIONS), _take(options, PLAN_OPTIONS)
     inputs = Inputs()
     scan = inputs.scan(scan)
     # Bad input must fail now, not after the tracking.
-    Plan(1, **asked)
-    windows = windows_of(scan, **{key: options[key] for key in WINDOW_OPTIONS if key in options})
-    regions = inputs.optional_regions(labels, names)
-    supplied = inputs.supplied(scan, None, norm, hardware, mumap, options.get("align_mumap", True))
-    settings = recon_settings(windows, supplied, regions, options | {"compare": True})
-
-    stage = partial(staged, None if resume is None else Path(resume))
-    moved = stage("motion", motion, scan=scan, poses=poses, mr=mr, trust=settings["trust"], **tracking)
-    supplied = replace(supplied, poses=moved.poses, tracked=moved.method == "track")
-    imaging = partial(stage, work=reconstruct, scan=scan, windows=windows, reference=moved.facts["Reference position"])
-    image = corrected = replace(
-        imaging("recon", supplied=supplied, regions=regions, settings=settings), sources=inputs.sources
+    windows, regions = windows_of(scan, start_s, stop_s, frames), inputs.optional_regions(labels, names)
+    tracking = MotionOptions(method, frame_s, surrogate, mr_start_s, tr_s, reference_s, trust)
+    imaging = ReconOptions(
+        start_s=windows[0, 0].item(),
+        stop_s=windows[-1, 1].item(),
+        frames=frames,
+        voxel_mm=voxel_mm,
+        iterations=iterations,
+        psf_mm=psf_mm,
+        smooth_mm=smooth_mm,
+        calibration=calibration,
+        reference_region=reference_region,
+        reference_s=reference_s,
+        align_mumap=align_mumap,
+        align_labels=align_labels,
+        trust=trust,
+        dicom=dicom,
+        compare=compare,
     )
+    plan = Plan(1, 0, 0, risk, power, false_positives, contrast, subregion_ml, beta, directions)
+    check_together(scan, head_map := inputs.mumap(scan, mumap), regions, imaging)
+    model, folder = inputs.model(scan, norm, hardware), None if resume is None else Path(resume)
+
+    moved = staged(folder, "motion", find_poses, model, poses, mr, tracking)
+    supplied = Supplied(moved.poses, head_map, align_mumap, tracked=moved.method == "track")
+    reference = moved.facts["Reference position"]
+    image = corrected = staged(folder, "recon", reconstruct, model, windows, supplied, regions, imaging, reference)
     if image.mumap is None:
-        body = outline(image.mean_image, 0.15)
+        body = outline(image.mean_image, BODY_LEVEL)
         water = replace(supplied, mumap=body.holding(body.data * np.float32(WATER_PER_CM)), tracked=True, guessed=True)
-        rough = recon_settings(windows, water, None, {"voxel_mm": 4.0, "iterations": 1, "trust": settings["trust"]})
-        corrected = imaging("water", supplied=water, regions=None, settings=rough | {"frames": settings["frames"]})
-    limits = replace(own_limits(scan, moved.poses, corrected, image.regions, asked), sources={"scan": scan.files})
-    if image.mumap is None:
-        limits.remarks.append(WATER_NOTE)
-    if image.regions is not None:
-        moved = replace(moved, points_mm=image.regions.centroids_mm)
-    return RunResult(moved, image, limits)
+        rough = replace(imaging, voxel_mm=4.0, iterations=1, psf_mm=0.0, smooth_mm=0.0, compare=False)
+        corrected = staged(folder, "water", reconstruct, model, windows, water, None, rough, reference)
+    limits = own_limits(model, moved.poses, corrected, image.regions, plan)
+    limits.remarks += [WATER_NOTE] * (image.mumap is None)
+    still = {role: files for role, files in inputs.sources.items() if role in ("scan", "norm", "hardware")}
+    points_mm = moved.points_mm if image.regions is None else image.regions.centroids_mm
+    moved = replace(moved, points_mm=points_mm, sources=still | moved.sources)
+    return RunResult(moved, replace(image, sources=inputs.sources), replace(limits, sources=still))

@@ -1,30 +1,33 @@
 """A simulated scan of a moving head, and the demonstration that runs on one."""
 
 import tempfile
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
 from petlens.core import limits
+from petlens.core.compute import without_blas_threads
 from petlens.core.errors import InputError, check_range
+from petlens.core.isotopes import F18
 from petlens.core.poses import Poses
 from petlens.core.regions import Regions
+from petlens.core.scanner import Scanner
 from petlens.core.volume import Volume
 from petlens.io.images.nifti import write_nifti
 from petlens.io.listmode.mmr_writer import write_mmr
 from petlens.io.listmode.petsird_writer import write_petsird
-from petlens.io.outputs.folder import Stage, Writer, save_stages
+from petlens.io.outputs.folder import Saved, Sources, Stage, Writer, save_stages
 from petlens.io.poses.pose_table import write_pose_table
 from petlens.io.scanner_file import read_scanner
 from petlens.io.scans import read_scan
 from petlens.io.tables.delimited import write_table
 from petlens.io.text import PathLike
-from petlens.simulation.emission import F18_HALF_LIFE_S, Acquiring, Simulator
+from petlens.simulation.emission import Protocol, Simulator
 from petlens.simulation.head import restless_poses, synthetic_head
-from petlens.workflows.arguments.inputs import ImageLike, Inputs, PosesLike, Sources, command
+from petlens.workflows.arguments.inputs import ImageLike, Inputs, PosesLike
 
 if TYPE_CHECKING:
     from petlens.workflows.run import RunResult
@@ -39,17 +42,18 @@ class Simulation:
     Attributes:
         poses: the true motion.
         activity: the true activity.
-        mumap: the true attenuation.
+        mumap: the true attenuation. A folder holds these two only for the synthetic head.
         regions: the synthetic head's labels, if that head was used.
     """
 
     poses: Poses
-    activity: Volume
-    mumap: Volume
+    activity: Volume | None
+    mumap: Volume | None
     regions: Regions | None
     format: str
-    simulator: Simulator
-    sources: Sources
+    simulator: Simulator | None = None
+    sources: Sources = field(default_factory=dict)
+    saved: Saved | None = None
 
     @property
     def scan_name(self) -> str:
@@ -57,13 +61,17 @@ class Simulation:
         return "scan.l.hdr" if self.format == "mmr" else SCAN_NAMES[self.format]
 
     def write_scan(self, path: Path) -> None:
+        assert self.simulator is not None
         if self.format == "mmr":
-            write_mmr(path, self.simulator.batches(), F18_HALF_LIFE_S)
+            write_mmr(path, self.simulator.batches(), F18.half_life_s)
         else:
             write_petsird(path, self.simulator.scanner, self.simulator.batches())
 
     def save(self, directory: PathLike) -> Path:
         """Write the scan, true_pose.tsv, and the synthetic head's images and names."""
+        if self.saved is not None:
+            return self.saved.copy_to(directory, "simulate")
+        assert self.simulator and self.activity and self.mumap
         files: dict[str, Writer] = {
             SCAN_NAMES[self.format]: self.write_scan,
             "true_pose.tsv": partial(write_pose_table, poses=self.poses),
@@ -74,13 +82,13 @@ class Simulation:
             files["names.tsv"] = partial(
                 write_table, table=pd.DataFrame({"index": self.regions.indices, "name": self.regions.names})
             )
-        settings = asdict(self.simulator.plan) | {"scanner": self.simulator.scanner.name, "format": self.format}
+        settings = asdict(self.simulator.protocol) | {"scanner": self.simulator.scanner.name, "format": self.format}
         return save_stages(
             directory, "simulate", [Stage("simulate", self.sources, settings, files, scan_file=SCAN_NAMES[self.format])]
         )
 
 
-@command
+@without_blas_threads
 def simulate(
     *,
     activity: ImageLike | None = None,
@@ -91,7 +99,7 @@ def simulate(
     prompts_per_s: float = 150_000.0,
     scatter_fraction: float = 0.25,
     randoms_fraction: float = 0.2,
-    scanner: PathLike = "mmr",
+    scanner: PathLike | Scanner = "mmr",
     format: str | None = None,
     seed: int = 0,
 ) -> Simulation:
@@ -106,7 +114,7 @@ def simulate(
         prompts_per_s: the rate at the start.
         scatter_fraction: of the prompts that are not random.
         randoms_fraction: of the prompts.
-        scanner: a built-in scanner's name, or a TOML file.
+        scanner: a built-in scanner's name, a TOML file, or a `Scanner`.
         format: `mmr` or `petsird`. The default is `mmr` for that scanner and `petsird` for any other.
         seed: the same seed gives the same events.
     """
@@ -115,7 +123,7 @@ def simulate(
     check_range("scatter_fraction", scatter_fraction, 0, 0.95)
     check_range("randoms_fraction", randoms_fraction, 0, 0.99)
     check_range("seed", seed, 0, 2**63)
-    is_mmr, inputs = str(scanner).lower() == "mmr", Inputs()
+    is_mmr, inputs = not isinstance(scanner, Scanner) and str(scanner).lower() == "mmr", Inputs()
     format = format or ("mmr" if is_mmr else "petsird")
     if format not in SCAN_NAMES or (format == "mmr" and not is_mmr):
         raise InputError("`format` must be petsird, or mmr with the scanner mmr")
@@ -130,12 +138,14 @@ def simulate(
         volume, regions = inputs.activity("activity", activity), None
         attenuation = inputs.attenuation("mumap", mumap) or volume.holding(0 * volume.data)
     trace = Poses.still(duration_s) if still else restless_poses(duration_s) if poses is None else inputs.poses(poses)
-    plan = Acquiring(duration_s, prompts_per_s, scatter_fraction, randoms_fraction, seed)
-    simulator = Simulator(read_scanner(scanner), volume, attenuation, trace, plan)
+    protocol = Protocol(duration_s, prompts_per_s, scatter_fraction, randoms_fraction, seed)
+    simulator = Simulator.of(
+        scanner if isinstance(scanner, Scanner) else read_scanner(scanner), volume, attenuation, trace, protocol
+    )
     return Simulation(trace, volume, attenuation, regions, format, simulator, inputs.sources)
 
 
-@command
+@without_blas_threads
 def demo() -> "RunResult":
     """Simulate a short scan of a restless synthetic head, and do all that `run` does with it."""
     from petlens.workflows.run import run
@@ -145,9 +155,16 @@ def demo() -> "RunResult":
         simulation.write_scan(Path(folder, "scan.l"))
         scan = read_scan(Path(folder, "scan.l"))
         scan.notes.append("This scan is simulated, from a synthetic head and a made-up trace.")
-        options: dict[str, Any] = {"voxel_mm": 3.0, "iterations": 1, "reference_s": (0.0, 5.0), "directions": 112}
         result = run(
-            scan, mumap=simulation.mumap, labels=simulation.regions, align_mumap=False, align_labels=False, **options
+            scan,
+            mumap=simulation.mumap,
+            labels=simulation.regions,
+            align_mumap=False,
+            align_labels=False,
+            voxel_mm=3.0,
+            iterations=1,
+            reference_s=(0.0, 5.0),
+            directions=112,
         )
     for part in (result.motion, result.recon, result.detect):
         part.sources = {"scan": []}

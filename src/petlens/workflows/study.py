@@ -3,32 +3,30 @@
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from petlens.core.compute import progress
+from petlens.core.compute import progress, without_blas_threads
 from petlens.core.errors import InputError, check_range
 from petlens.core.poses import Poses, brain_points_mm
 from petlens.core.scan import Scan
-from petlens.io.outputs.folder import Stage, Writer
+from petlens.io.outputs.folder import Sources, Stage, Writer
 from petlens.io.scans import read_scan
 from petlens.io.tables.delimited import write_table
+from petlens.report.content import Section
 from petlens.tracking import experiment
 from petlens.tracking.regression import during
 from petlens.tracking.sinograms import short_frames
-from petlens.workflows.arguments.inputs import Inputs, LabelsLike, PosesLike, ScanLike, Sources, command
+from petlens.workflows.arguments.inputs import Inputs, LabelsLike, PosesLike, ScanLike
 from petlens.workflows.detect import detect
 from petlens.workflows.results.base import Result
 from petlens.workflows.results.detect import DetectResult
 from petlens.workflows.simulate import simulate
-
-if TYPE_CHECKING:
-    from petlens.report.content import Section
 
 
 @dataclass(eq=False)
@@ -38,9 +36,7 @@ class MotionStudy(Result):
     command = "study motion"
     title = "Head pose by PCA regression: the published comparison"
     trials: pd.DataFrame
-    simulated: bool
-    settings: dict[str, Any]
-    sources: Sources
+    settings: dict[str, Any] = field(default_factory=dict)
 
     @property
     def summary(self) -> pd.DataFrame:
@@ -56,28 +52,25 @@ class MotionStudy(Result):
         files: dict[str, Writer] = {name: partial(write_table, table=table) for name, table in tables.items()}
         return [Stage("study", self.sources, self.settings, files)]
 
-    def _describe(self) -> list["Section"]:
+    def _describe(self) -> list[Section]:
         from petlens.report.studies import motion_study_section
 
         section = motion_study_section(self.trials, self.summary, experiment.wilcoxon_tests(self.trials))
-        if self.simulated:
-            section.notes = ["The scans are simulated, each driven by one of the traces."]
+        section.notes = self.remarks
         return [section]
 
 
 @dataclass(eq=False)
 class DetectabilityStudy(Result):
-    """`limits` is the result of `detect` that the five figures are drawn from."""
+    """`table` is regions.tsv, with the information under each of the paper's norms.
+
+    `limits` is the result of `detect` that it comes from, unless the study was loaded.
+    """
 
     command = "study detectability"
     title = "The local geometry of PET reconstruction: the published figures"
-    limits: DetectResult
-
-    @property
-    def table(self) -> pd.DataFrame:
-        """regions.tsv, with the information under each of the paper's norms."""
-        table, own = self.limits.table, np.diag(self.limits.fisher)
-        return table.assign(**{f"information_beta_{beta}": own / table["volume_ml"] ** beta for beta in range(3)})
+    table: pd.DataFrame
+    limits: DetectResult | None = None
 
     @property
     def slopes(self) -> list[float]:
@@ -91,14 +84,16 @@ class DetectabilityStudy(Result):
         ]
 
     def _stages(self) -> list[Stage]:
-        settings = asdict(self.limits.analyses[0].plan) | self.limits.settings
+        assert self.limits is not None
+        settings = asdict(self.limits.plan) | self.limits.settings
         files: dict[str, Writer] = {"norms.tsv": partial(write_table, table=self.table)}
         return [Stage("study", self.limits.sources, settings, files, {"slopes": self.slopes})]
 
-    def _describe(self) -> list["Section"]:
+    def _describe(self) -> list[Section]:
         from petlens.report.studies import detectability_study_section
 
-        section = detectability_study_section(self.table, self.limits._dose, self.slopes)
+        assert self.limits is not None
+        section = detectability_study_section(self.table, self.limits._curves, self.slopes)
         section.notes = self.limits.remarks
         return [section]
 
@@ -161,12 +156,12 @@ def _motion(
             f"{role} {series}" if role in ("scan", "poses") else role: paths for role, paths in inputs.sources.items()
         }
     trials = pd.concat(tables, ignore_index=True)[["series", "group", "furthest_mm", "d", *experiment.METHODS]]
-    return MotionStudy(
-        trials, not scans, {"tr_s": tr_s, "seed": seed, "prompts_per_s": simulation.get("prompts_per_s")}, sources
-    )
+    settings = {"tr_s": tr_s, "seed": seed, "prompts_per_s": simulation.get("prompts_per_s")}
+    remarks = [] if scans else ["The scans are simulated, each driven by one of the traces."]
+    return MotionStudy(trials, settings, remarks=remarks, sources=sources)
 
 
-@command
+@without_blas_threads
 def study(kind: str, **options: Any) -> MotionStudy | DetectabilityStudy:
     """Repeat one of the two published experiments.
 
@@ -182,4 +177,7 @@ def study(kind: str, **options: Any) -> MotionStudy | DetectabilityStudy:
         raise InputError(f"unknown study {kind!r}: choose motion or detectability")
     if isinstance(options.get("scanner"), list | tuple) and len(options["scanner"]) > 1:
         raise InputError("the study takes one `scanner`")
-    return DetectabilityStudy(detect(**{"scanner": "truepoint", "events": 3e6, **options}))
+    limits = detect(**{"scanner": "truepoint", "events": 3e6, **options})
+    plain = limits.table["information_beta"] * limits.table["volume_ml"] ** limits.plan.beta
+    norms = {f"information_beta_{beta}": plain / limits.table["volume_ml"] ** beta for beta in range(3)}
+    return DetectabilityStudy(limits.table.assign(**norms), limits)

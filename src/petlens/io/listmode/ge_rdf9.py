@@ -28,8 +28,8 @@ PITCH_ACROSS_MM, GAP_ACROSS_MM, PITCH_ALONG_MM, GAP_ALONG_MM = 3.975, 0.3, 5.315
 MODELS = {28: ("signa", 390.0), 34: ("discovery-mi", 375.0)}  # by modules in a ring: the name, and TOF FWHM in ps
 FOV_RADIUS_MM, FWHM_MM = 300.0, 4.3  # nominal
 COUNT_ONLY = (
-    "petlens can count a GE list's events, but not yet analyse them: it does not estimate randoms from singles, and "
-    "which of GE's axes is the patient's left has not been verified"
+    "petlens can count a GE list's events, but not yet analyse them: which of GE's axes is the patient's left has "
+    "not been verified"
 )
 
 
@@ -84,7 +84,7 @@ class Rdf9Scan(Scan):
         records = records[_is_coincidence(records)]
         crystal, ring = np.divmod(records[:, 1:].astype(np.uint32), 64)
         high, low = (ring * self.crystals_per_ring + crystal).T
-        if (crystal >= self.crystals_per_ring).any() or (np.maximum(high, low) >= len(self.scanner.live)).any():
+        if (crystal >= self.crystals_per_ring).any() or (np.maximum(high, low) >= len(self.scanner)).any():
             raise InputError(f"{self.files[0]} is damaged: an event names a crystal that does not exist")
         tof_mm = (records[:, 0].astype(np.int16) >> 7) * np.float32(self.scanner.tof_bin_ps * TOF_MM_PER_PS)
         return Events(low, high, self.times_s(blocks), (self.delayeds if delayed else self.prompts)[blocks], tof_mm)
@@ -112,15 +112,17 @@ def _scanner(file: Any, path: Path) -> tuple[Scanner, int]:
     ring, module, across = np.indices((rings, modules, ACROSS)).reshape(3, -1)
     across_mm = PITCH_ACROSS_MM * across + GAP_ACROSS_MM * (across // BLOCK_ACROSS)
     along_mm = PITCH_ALONG_MM * ring + GAP_ALONG_MM * (ring // BLOCK_ALONG)
-    in_plane_mm = (across_mm - across_mm.mean() + 1j * radius_mm) * np.exp(-2j * np.pi * module / modules)
+    turn = np.exp(-2j * np.pi * module / modules)
+    in_plane_mm = (across_mm - across_mm.mean() + 1j * radius_mm) * turn
     step_ns, *steps = (
         _value(file, f"AcqParameters/EDCATParameters/{key}")
         for key in ("coincTimingPrecision", "posCoincidenceWindow", "negCoincidenceWindow")
     )
     scanner = Scanner(
         name=MODELS[modules][0],
-        positions_mm=np.column_stack([in_plane_mm.real, in_plane_mm.imag, along_mm - along_mm.mean()]).astype("f4"),
-        live=np.ones(len(ring), bool),
+        positions_mm=np.column_stack([in_plane_mm.real, in_plane_mm.imag, along_mm - along_mm.mean()]),
+        normals=np.column_stack([turn.imag, -turn.real, 0 * ring]),
+        sizes_mm=np.array([PITCH_ACROSS_MM, PITCH_ALONG_MM]),
         fov_radius_mm=FOV_RADIUS_MM,
         max_axial_mm=float(np.ptp(along_mm)) + PITCH_ALONG_MM / 2,
         fwhm_mm=FWHM_MM,

@@ -10,11 +10,13 @@ from petlens.core.compute import Array, stream
 from petlens.core.errors import InputError
 from petlens.core.isotopes import Isotope
 from petlens.core.scan import Events, Scan
+from petlens.core.singles import Singles
 from petlens.io.interfile import Header
 from petlens.io.listmode import mmr_header, petlink
 
 SURVEY_WORDS = 1 << 19
 MAX_SHARE_BEYOND = 0.001
+POLL_S = 2.0  # every singles bucket is polled once in this time
 
 
 @dataclass(frozen=True)
@@ -86,6 +88,17 @@ class _Index:
             column.append(values.astype(kind))
 
 
+def _singles(polls: Array, scale: float, live: Array) -> Singles | None:
+    """From rows of time in s, bucket and rate. A bucket that a round of polls misses takes the mean of the others."""
+    if not polls[:, 2].any():
+        return None
+    rounds = np.unique(polls[:, 0] // POLL_S, return_inverse=True)[1]
+    times_s, means = (np.bincount(rounds, column) / np.bincount(rounds) for column in polls.T[::2])
+    rates = np.repeat(means[:, None], petlink.SINGLES_BUCKETS, axis=1)
+    rates[rounds, polls[:, 1].astype(int)] = polls[:, 2]
+    return Singles(times_s, lambda row: rates[row, petlink.buckets()] * live * (scale / petlink.BUCKET_CRYSTALS))
+
+
 def read_mmr(header: Header, payload: Payload, isotope: Isotope | None) -> MmrScan:
     """Index a scan. Counts and duration come from the data; the header's are only compared with them."""
     mmr_header.check_list_mode(header)
@@ -118,7 +131,7 @@ def read_mmr(header: Header, payload: Payload, isotope: Isotope | None) -> MmrSc
         duration_s=(index.now_ms + 1) / 1000,
         files=list(dict.fromkeys([payload.path, header.path])),
         acquisition=acquisition,
-        singles=np.concatenate(index.singles) * (1, 1, header.number("singles scale factor") or 8),
+        singles=_singles(np.concatenate(index.singles), header.number("singles scale factor") or 8, scanner.live),
         payload=payload,
         starts=np.append(starts, size),
     )

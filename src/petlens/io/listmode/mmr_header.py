@@ -1,7 +1,6 @@
 """What an mMR header says: the kind of file, the patient's orientation and the clocks."""
 
 import re
-from dataclasses import replace
 from datetime import date
 
 import numpy as np
@@ -77,8 +76,7 @@ def orientation_signs(header: Header) -> tuple[int, int, int]:
 
 def scanner_of(header: Header) -> Scanner:
     """The mMR, with its detectors placed in the patient's axes."""
-    scanner = read_scanner("mmr")
-    return replace(scanner, positions_mm=scanner.positions_mm * np.array(orientation_signs(header), np.float32))
+    return read_scanner("mmr").turned(np.diag(orientation_signs(header)))
 
 
 def _zone_s(unit: str) -> int | None:

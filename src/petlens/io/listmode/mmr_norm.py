@@ -7,8 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from petlens.core.compute import Array
-from petlens.core.efficiency import Efficiency
+from petlens.core.efficiency import Efficiency, SinogramFactors
 from petlens.core.errors import InputError
+from petlens.core.rings import rings_of
+from petlens.core.scan import Norm
 from petlens.core.scanner import Scanner
 from petlens.io.listmode import petlink
 from petlens.io.listmode.mmr import Payload
@@ -28,26 +30,27 @@ SPAN_11_PLANES = (127, 115, 115, 93, 93, 71, 71, 49, 49, 27, 27)
 
 
 @dataclass(frozen=True, eq=False)
-class Norm:
+class MmrNorm(Norm):
     tables: dict[str, Array]
     files: list[Path]
 
     def efficiency(self, scanner: Scanner) -> Efficiency:
-        if scanner.name != "mmr":
+        if scanner.name != "mmr" or (layout := rings_of(scanner)) is None:
             raise InputError(f"the norm file is for an mMR, and the scan is from {scanner.name}")
-        cylinder, tables = scanner.cylinder, self.tables
+        tables = self.tables
         crystals = np.roll(tables["crystals"], 1, axis=1).ravel() * scanner.live  # the file counts crystals from 1
         view, radial = np.divmod(np.arange(petlink.PLANE_BINS), RADIAL_BINS)
-        one, other = cylinder.column_of[petlink.crystal_pairs().T]
+        one, other = layout.column_of[petlink.crystal_pairs().T]
         kinds = np.zeros((CRYSTALS, CRYSTALS), np.uint16)
         kinds[one, other] = 2 * (1 + radial * 9 + view % 9)
         kinds[other, one] = kinds[one, other] + 1
         profiles = (tables["geometry"].T[:, None] * tables["interference"][..., None]).reshape(-1, 2 * RINGS - 1)
-        ring_of = cylinder.ring_of[::CRYSTALS]
+        ring_of = layout.ring_of[::CRYSTALS]
         rings = np.zeros((RINGS, RINGS), np.float32)
         rings[np.ix_(ring_of, ring_of)] = self._ring_factors()
         profiles = np.ascontiguousarray(np.vstack([0 * profiles[:1], profiles[:, :: -1 if ring_of[0] else 1]]))
-        return Efficiency(cylinder.arrange(crystals), np.stack([rings, rings.T]), profiles, kinds, measured=True)
+        factors = SinogramFactors(layout.places, kinds, np.stack([rings, rings.T]), profiles)
+        return Efficiency(crystals, factors, measured=True)
 
     def _ring_factors(self) -> Array:
         first, second = petlink.ring_pairs().T.astype(int)
@@ -58,15 +61,14 @@ class Norm:
         factors[first, second] = 1 / self.tables["axial"][plane]
         return factors
 
-    def live_fraction(self, scanner: Scanner, bucket_rates: Array) -> Array:
-        """(column, ring): the share of photons that dead time spares, from the singles per second in each bucket."""
-        ring, crystal = np.divmod(np.arange(RINGS * CRYSTALS), CRYSTALS)
-        rate = bucket_rates[(crystal - 1) % CRYSTALS // 18 + 28 * (ring // 8)] / 2
-        waiting = 1 + rate * self.tables["nonparalysing"][ring]
-        return scanner.cylinder.arrange(np.exp(rate * self.tables["paralysing"][ring] / waiting) / waiting)
+    def live_fractions(self, singles_cps: Array) -> Array:
+        """exp(qP / (1 + qN)) / (1 + qN), as in NiftyPET: q is a block's rate, and P < 0 and N are its ring's."""
+        ring, block_cps = np.arange(RINGS * CRYSTALS) // CRYSTALS, singles_cps * petlink.BUCKET_CRYSTALS / 2
+        waiting = 1 + block_cps * self.tables["nonparalysing"][ring]
+        return np.exp(block_cps * self.tables["paralysing"][ring] / waiting) / waiting
 
 
-def read_norm_payload(payload: Payload, files: list[Path]) -> Norm:
+def read_norm_payload(payload: Payload, files: list[Path]) -> MmrNorm:
     if payload.size != BYTES:
         raise InputError(f"{payload.path} holds {payload.size:,} bytes, where an mMR norm file has {BYTES:,}")
     values = payload.words(np.array([[0, BYTES // 4]])).view("<f4")
@@ -75,4 +77,4 @@ def read_norm_payload(payload: Payload, files: list[Path]) -> Norm:
     used = np.concatenate(parts[:4])
     if not np.isfinite(values).all() or used.min() < 0 or used.max() > 1000 or tables["axial"].min() < 1e-3:
         raise InputError(f"{payload.path} is damaged or not a norm file: its factors are not plausible")
-    return Norm(tables, files)
+    return MmrNorm(tables, files)

@@ -13,7 +13,7 @@ from petlens.core.compute import Array, kernel
 RINGS, CRYSTALS, VIEWS, RADIAL_BINS, MAX_RING_DIFFERENCE = 64, 504, 252, 344, 60
 PLANE_BINS = VIEWS * RADIAL_BINS
 ADDRESSES = 4084 * PLANE_BINS
-SINGLES_BUCKETS = 224
+SINGLES_BUCKETS, BUCKET_CRYSTALS = 224, 128  # a bucket is two blocks of 8 × 8, side by side
 PROMPT, TIME_TAG = 1 << 30, 1 << 31
 
 
@@ -31,6 +31,13 @@ def ring_pairs() -> Array:
     differences = [0] + [sign * size for size in range(1, MAX_RING_DIFFERENCE + 1) for sign in (-1, 1)]
     pairs = [(ring, ring + step) for step in differences for ring in range(RINGS) if 0 <= ring + step < RINGS]
     return np.array(pairs, np.uint16)
+
+
+@cache
+def buckets() -> Array:
+    """The singles bucket of each detector. The vendor counts crystals from 1, and 18 of them span two blocks."""
+    ring, crystal = np.divmod(np.arange(RINGS * CRYSTALS), CRYSTALS)
+    return (crystal - 1) % CRYSTALS // 18 + 28 * (ring // 8)
 
 
 @kernel

@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +15,14 @@ from petlens.core.errors import InputError
 from petlens.core.isotopes import Isotope
 from petlens.core.scan import Events, Scan
 from petlens.core.scanner import Scanner
+from petlens.core.singles import Singles
 from petlens.io.listmode import petsird_exam, petsird_header, yardl
 
 MAGIC = b"yardl"
 VERSION = "0.12"
 WINDOW_BYTES, BLOCK_BYTES = 8 << 20, 512 << 20
+FEWEST_RANDOMS, SURVEYED_RANDOMS = 20_000, 1_000_000
+SURELY_SEEN = 12.0  # where this many are expected, none comes by chance 6 times in a million
 
 
 def is_petsird(path: Path) -> bool:
@@ -48,6 +52,7 @@ class PetsirdScan(Scan):
         except (ValueError, IndexError) as error:
             raise InputError(f"{self.path}: its efficiencies do not match its detectors ({error})") from error
 
+    @cached_property
     def calibration(self) -> float | None:
         return petsird_header.calibrated_efficiency(self.header, self.scanner)
 
@@ -92,8 +97,8 @@ def _read_header(path: Path) -> tuple[Any, int]:
 
 
 def _index(path: Path, place: int) -> tuple[Array, bool]:
-    """A row per event block (start ms, stop ms, three places, prompts, delayeds), and whether the file is whole."""
-    parts, waiting, size = [np.empty((0, 7), np.int64)], 0, WINDOW_BYTES
+    """The rows of `yardl.survey` for events and singles, and whether the file is whole."""
+    parts, waiting, size = [np.empty((0, 8), np.int64)], 0, WINDOW_BYTES
     standing: dict[int, bytes] = {}
     with path.open("rb") as file:
         while True:
@@ -104,7 +109,7 @@ def _index(path: Path, place: int) -> tuple[Array, bool]:
                 if standing.setdefault(kind, data[start:stop].tobytes()) != data[start:stop].tobytes():
                     raise InputError(f"the bed or gantry moves during {path}; petlens needs both to stand still")
             rows[:, 3:6] += place
-            parts.append(rows[rows[:, 0] == yardl.EVENTS, 1:])
+            parts.append(rows[np.isin(rows[:, 0], (yardl.EVENTS, yardl.SINGLES))])
             place += used
             if state == yardl.DAMAGED or (used == 0 and len(data) >= BLOCK_BYTES):
                 raise InputError(
@@ -117,22 +122,43 @@ def _index(path: Path, place: int) -> tuple[Array, bool]:
 
 
 def _with_limits(scan: PetsirdScan) -> Scanner:
-    """The header does not say how far off centre or how steep a recorded line may be, but the delayeds show it."""
-    scanner = scan.scanner
-    events = scan.read(scan.batches(scan.sample(scan.blocks(), 1e6), 4_000_000)[0], delayed=True)
-    try:
-        pitch_mm = max(scanner.cylinder.column_pitch_mm, scanner.cylinder.ring_pitch_mm)
-    except InputError:  # no rings: counting and reading still work, and the methods say what they lack
+    """The header need not say which pairs are recorded, but the randoms fall on all of them and on no other."""
+    scanner, delayed = scan.scanner, bool(scan.delayeds.any())
+    counts = scan.delayeds if delayed else scan.prompts * (scan.singles is not None)
+    if (total := int(counts.sum(dtype=np.int64))) < FEWEST_RANDOMS:
         return scanner
-    scanner = replace(scanner, fwhm_mm=float(np.clip(petsird_header.FWHM_PER_PITCH * pitch_mm, 1, 30)))
-    if len(events) < 20_000:
-        return scanner
-    one, other = scanner.positions_mm[events.first].T, scanner.positions_mm[events.second].T
-    aside_mm = np.abs(one[0] * other[1] - one[1] * other[0]) / (np.hypot(*(one - other)[:2]) + 1e-6)
-    widest = np.arcsin(min(np.quantile(aside_mm, 0.9) / scanner.cylinder.radius_mm, 1)) / 0.9
-    fov_radius_mm = min(scanner.cylinder.radius_mm * np.sin(min(1.01 * widest, np.pi / 2)), aside_mm.max() + 0.1)
-    max_axial_mm = np.abs(one[2] - other[2]).max() + scanner.cylinder.ring_pitch_mm / 2
-    return replace(scanner, fov_radius_mm=float(fov_radius_mm), max_axial_mm=float(max_axial_mm))
+    batches = scan.batches(scan.blocks()[:: total // SURVEYED_RANDOMS + 1])
+    read = (scan.read(batch, delayed) for batch in batches)
+    first, second = np.hstack([[events.first, events.second] for events in read])
+    one, other = scanner.positions_mm[first].T, scanner.positions_mm[second].T
+    offsets_mm = np.abs(one[0] * other[1] - one[1] * other[0]) / (np.hypot(*(one - other)[:2]) + 1e-6)
+    axial_mm = np.abs(one[2] - other[2]).max() + scanner.lattice_mm[2]
+    scanner = replace(scanner, fov_radius_mm=float(offsets_mm.max()) + 0.1, max_axial_mm=float(axial_mm))
+    seen, possible = np.zeros((2, *scanner.coincident.shape))
+    for table, ends in ((seen, (first, second)), (possible, scanner.sample_pairs(SURVEYED_RANDOMS)[:2])):
+        np.add.at(table, (scanner.modules[ends[0]], scanner.modules[ends[1]]), 1)
+        table += table.T
+    # Prompts are mostly not randoms, so the faintest tenth of the module pairs show how many to expect.
+    expected = possible * np.quantile((seen / np.maximum(possible, 1))[(seen > 0) & (possible > 0)], 0.1)
+    return replace(scanner, coincident=(seen > 0) | (expected < SURELY_SEEN))
+
+
+def _singles(path: Path, information: Any, rows: Array, zero_ms: int) -> Singles | None:
+    """From a row per singles histogram: start ms, stop ms, and the places at which its two parts begin and end."""
+    if not len(rows := rows[rows[:, 1] > rows[:, 0]]):
+        return None
+
+    def read(row: int) -> Array:
+        start_ms, stop_ms, start, middle, stop = rows[row, :5]
+        data = np.fromfile(path, np.uint8, stop - start, offset=start)
+        (by_unit, _), (_, by_bin) = yardl.histogram(data, 0), yardl.histogram(data, middle - start)
+        try:
+            counts = petsird_header.singles_by_detector(information, by_unit, by_bin)
+        except (ValueError, IndexError) as error:
+            raise InputError(f"{path}: its singles histograms do not match its detectors") from error
+        return counts * (1000 / (stop_ms - start_ms))
+
+    return Singles((rows[:, :2].mean(1) - zero_ms) / 1000, read)
 
 
 def read_petsird(path: Path, axes: str | None, orientation: str | None, isotope: Isotope | None) -> PetsirdScan:
@@ -148,7 +174,8 @@ def read_petsird(path: Path, axes: str | None, orientation: str | None, isotope:
     except (ValueError, IndexError, ZeroDivisionError) as error:
         cause = error if isinstance(error, InputError) else "the parts of its scanner description do not match"
         raise InputError(f"{path}: {cause}") from None
-    rows, whole = _index(path, place)
+    indexed, whole = _index(path, place)
+    rows, histograms = (indexed[indexed[:, 0] == kind, 1:] for kind in (yardl.EVENTS, yardl.SINGLES))
     if not rows[:, 5].any():
         raise InputError(f"{path} holds no prompt events")
     start_ms = rows[:, 0] - rows[0, 0]
@@ -168,6 +195,7 @@ def read_petsird(path: Path, axes: str | None, orientation: str | None, isotope:
         duration_s=max(int(rows[-1, 1] - rows[0, 0]), int(start_ms[-1]) + block_ms // 2 + 1) / 1000,
         files=[path],
         acquisition=acquisition,
+        singles=_singles(path, header.scanner, histograms, rows[0, 0]),
         path=path,
         places=rows[filled, 2:5],
         types=types,

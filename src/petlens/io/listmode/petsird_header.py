@@ -7,13 +7,16 @@ import numpy as np
 
 from petlens.core import limits
 from petlens.core.compute import Array
-from petlens.core.efficiency import Efficiency, Modules
+from petlens.core.efficiency import Efficiency, ModuleFactors
 from petlens.core.errors import InputError
 from petlens.core.scanner import ORIENTATIONS, TOF_MM_PER_PS, Scanner
 from petlens.core.volume import LPS_SIGNS
+from petlens.io.listmode.crystals import Crystals
 
 DIRECTIONS = {"R": (1, 0, 0), "L": (-1, 0, 0), "A": (0, 1, 0), "P": (0, -1, 0), "S": (0, 0, 1), "I": (0, 0, -1)}
 FWHM_PER_PITCH = 0.83  # the header gives no spatial resolution; this ratio holds within 10% for the built-in scanners
+BARREL_TILT = 0.05  # no detector of a barrel faces along the axis by more than this
+MOST_MODULES = 4000  # with more, no table of their pairs is kept
 # A detector counts between these shares of the pairs that reach it. The range is far narrower than the factor of 1,000
 # between activity per mm³ and per mL, which the standard leaves open, so at most one of the two readings falls in it.
 POSSIBLE_EFFICIENCY = (0.02, 2.0)
@@ -40,14 +43,6 @@ def module_types(information: Any) -> Array:
     if not 16 <= first <= limits.DETECTORS or len(rows) > 16:
         raise InputError(f"the scanner has {first:,} detectors; petlens reads 16 to {limits.DETECTORS:,}")
     return np.array(rows, np.int64)
-
-
-def _positions_mm(modules: Any) -> Array:
-    elements = modules.object.detecting_elements
-    centre_mm = np.append(np.mean([corner.c for corner in elements.object.shape.corners], axis=0), 1)
-    local_mm = np.array([each.matrix for each in elements.transforms]) @ centre_mm
-    placed = np.array([each.matrix for each in modules.transforms], float)
-    return (local_mm @ placed[:, :, :3].transpose(0, 2, 1) + placed[:, None, :, 3]).reshape(-1, 3)
 
 
 def tof_centres_mm(information: Any) -> Array:
@@ -78,14 +73,36 @@ def _bin_efficiencies(information: Any, types: Array) -> list[Array]:
     return tables
 
 
+def _crystals(modules: Any) -> Crystals:
+    """Those of one type of module: module transform × element transform × the corners of one box."""
+    elements = modules.object.detecting_elements
+    corners_mm = np.array([corner.c for corner in elements.object.shape.corners], float)
+    inner, outer = (np.array([each.matrix for each in part.transforms], float) for part in (elements, modules))
+    turns = (outer[:, None, :, :3] @ inner[:, :, :3]).reshape(-1, 3, 3)
+    shifts_mm = inner[:, :, 3] @ outer[:, :, :3].transpose(0, 2, 1) + outer[:, None, :, 3]
+    return Crystals.placed(corners_mm, turns, shifts_mm.reshape(-1, 3))
+
+
+def _modules(types: Array) -> tuple[Array, Array]:
+    """Each detector's module, counted through all types, and its element within that."""
+    sizes = np.repeat(types[:, 3], types[:, 2] // types[:, 1] // types[:, 3])
+    module = np.repeat(np.arange(len(sizes)), sizes)
+    return module.astype(np.uint32), (np.arange(len(module)) - (np.cumsum(sizes) - sizes)[module]).astype(np.uint32)
+
+
 def scanner_of(header: Any, turn: Array) -> Scanner:
-    """`turn` takes the file's axes to RAS. The isocentre is midway along the detectors, wherever the file has z = 0."""
+    """`turn` takes the file's axes to RAS.
+
+    A barrel's isocentre is midway along it, wherever the file has z = 0. A helmet has no middle, so the file's holds.
+    """
     information = header.scanner
     types = module_types(information)
-    positions_mm = np.vstack([_positions_mm(each) for each in information.scanner_geometry.replicated_modules])
-    positions_mm[:, 2] -= (positions_mm[:, 2].min() + positions_mm[:, 2].max()) / 2
-    if not np.abs(positions_mm).max() < 2000:
-        raise InputError("the detectors lie over 2 m from the centre: positions must be in mm")
+    crystals = Crystals.joined([_crystals(each) for each in information.scanner_geometry.replicated_modules])
+    positions_mm, modules = crystals.interactions_mm, _modules(types)[0]
+    if np.abs(crystals.normals[:, 2]).max() < BARREL_TILT:
+        positions_mm[:, 2] -= (positions_mm[:, 2].min() + positions_mm[:, 2].max()) / 2
+    if modules.max() >= MOST_MODULES:
+        modules = 0 * modules
     edges_mm = information.tof_bin_edges[0][0].edges if information.tof_bin_edges else np.empty(0)
     resolution_mm = max(max(row) for row in information.tof_resolution) if len(edges_mm) > 2 else 0.0
     if len(edges_mm) > 2 and not (0 < resolution_mm < 1e4 and (np.diff(edges_mm) > 0).all()):
@@ -95,21 +112,23 @@ def scanner_of(header: Any, turn: Array) -> Scanner:
     spread = (information.energy_resolution_at_511 or [0])[0]
     return Scanner(
         name="PETSIRD " + " ".join(information.model_name.split())[:40],
-        positions_mm=np.ascontiguousarray(positions_mm @ turn.T, np.float32),
-        live=np.concatenate([table.any(1) for table in _bin_efficiencies(information, types)]),
-        fov_radius_mm=float(np.hypot(*positions_mm.T[:2]).max()),
-        max_axial_mm=float(np.ptp(positions_mm[:, 2])) + 0.5,
-        fwhm_mm=4.0,
+        positions_mm=positions_mm @ turn.T,
+        normals=crystals.normals @ turn.T,
+        sizes_mm=crystals.sizes_mm,
+        fwhm_mm=float(np.clip(FWHM_PER_PITCH * np.median(crystals.sizes_mm, axis=0).max(), 1, 30)),
+        shares=crystals.shares * np.concatenate([table.any(1) for table in _bin_efficiencies(information, types)]),
+        modules=modules,
+        coincident=np.ones((modules.max() + 1,) * 2, bool),
         tof_fwhm_ps=resolution_mm / TOF_MM_PER_PS or None,
         tof_bin_ps=float(np.median(np.diff(edges_mm))) / TOF_MM_PER_PS if resolution_mm else 0.0,
-        window_ns=float(np.clip(np.ptp(edges_mm) / TOF_MM_PER_PS / 1000, 0.1, 100)) if resolution_mm else 4.5,
+        window_ns=float(np.clip(np.ptp(edges_mm) / TOF_MM_PER_PS / 1000, 0.1, 100)) if len(edges_mm) > 1 else 4.5,
         energy_window_kev=(float(energies_kev[0]), float(energies_kev[-1])) if usable else (425.0, 650.0),
         energy_resolution=float(spread) if 0 < spread < 1 else 0.12,
     )
 
 
 def _module_pairs(information: Any, types: Array) -> tuple[Array, Array] | None:
-    """`Modules.groups` and `Modules.values`, averaged over energy. An empty table counts as 1; None if all are."""
+    """`ModuleFactors.groups` and `.values`, averaged over energy. An empty table counts as 1; None if all are."""
     given, counts = information.detection_efficiencies, types[:, 2] // types[:, 1] // types[:, 3]
     lookups = {
         (a, b): lookup for a, row in enumerate(given.module_pair_sgidlut) for b, lookup in enumerate(row[: a + 1])
@@ -149,31 +168,44 @@ def efficiency_of(header: Any, scanner: Scanner) -> tuple[Efficiency | None, flo
 
     They are None if the file gives only constants, so that the delayeds may do better.
     """
-    information, cylinder = header.scanner, scanner.cylinder
-    types = module_types(information)
+    types = module_types(information := header.scanner)
     crystals = np.concatenate([table.sum(1) for table in _bin_efficiencies(information, types)])
-    mean = float(crystals[crystals > 0].mean())
-    efficiency = Efficiency.of_crystals(cylinder.arrange(crystals / mean))
-    if (tables := _module_pairs(information, types)) is None:
-        return efficiency if np.ptp(crystals[crystals > 0]) > 0 else None, mean**2
+    mean, live = float(crystals[crystals > 0].mean()), scanner.live
+    tables = _module_pairs(information, types)
+    measured = tables is not None and bool(np.ptp(tables[1][tables[1] > 0]) > 0)
+    # A file may or may not count a depth layer's share in its efficiencies. The more even reading is the right one.
+    per_share = crystals / np.where(live, scanner.shares, 1)
+    if not measured and np.log(per_share[live]).std() < np.log(crystals[live]).std():
+        crystals = per_share
+    efficiency = Efficiency((crystals / crystals[live].mean()).astype(np.float32), measured=measured)
+    scale = mean**2 if measured else (mean / scanner.shares[live].mean()) ** 2
+    if tables is None:
+        return efficiency if np.ptp(efficiency.crystals[live]) > 1e-5 else None, scale
     groups, pairs = tables
-    counts, pair_mean = types[:, 2] // types[:, 1] // types[:, 3], float(pairs[pairs > 0].mean())
-    module = np.repeat(np.arange(counts.sum()), np.repeat(types[:, 3], counts))
-    element = np.concatenate([np.tile(np.arange(size), count) for count, size in zip(counts, types[:, 3])])
-    module, element = (cylinder.arrange(each).astype(np.uint32) for each in (module, element))
-    modules = Modules(module, element, groups, pairs / np.float32(pair_mean))
-    return replace(efficiency, modules=modules, measured=bool(np.ptp(pairs[pairs > 0]) > 0)), mean**2 * pair_mean
+    pair_mean = float(pairs[pairs > 0].mean())
+    modules = ModuleFactors(*_modules(types), groups, pairs / np.float32(pair_mean))
+    return replace(efficiency, modules=modules), scale * pair_mean
+
+
+def singles_by_detector(information: Any, by_unit: Array, by_bin: Array) -> Array:
+    """A singles histogram's counts in each detector, from its two parts: the sums of its units, and all its bins."""
+    types = module_types(information)
+    if len(by_bin):
+        energies = [max(len(each.edges) - 1, 1) for each in information.singles_histogram_energy_bin_edges]
+        return np.add.reduceat(by_bin, np.cumsum([0, *np.repeat(energies, types[:, 2] // types[:, 1])])[:-1])
+    unit = np.concatenate(information.module_singles_unit_idx_lu_ts)[_modules(types)[0]]
+    return np.where(unit >= 0, by_unit[unit] / np.bincount(unit + 1)[unit + 1], 0)
 
 
 def calibrated_efficiency(header: Any, scanner: Scanner) -> float | None:
     """The scanner's counts over those of perfect detectors, by the file's calibration factor.
 
     The file expects, of a pair, factor · efficiencies · the line integral of annihilations in mm, where perfect
-    detectors count `Scanner.pair_share` of that integral. None for a factor of 0 or 1, which writers use for none, and
-    for one that no scanner could have.
+    detectors count `Scanner.central_share` of that integral. None for a factor of 0 or 1, which writers use for none,
+    and for one that no scanner could have.
     """
     if (factor := header.scanner.detection_efficiencies.calibration_factor) in (0, 1):
         return None
-    per_mm3 = factor * efficiency_of(header, scanner)[1] / scanner.pair_share
+    per_mm3 = factor * efficiency_of(header, scanner)[1] / scanner.central_share
     low, high = POSSIBLE_EFFICIENCY
     return next((float(share) for share in (per_mm3, 1000 * per_mm3) if low < share < high), None)

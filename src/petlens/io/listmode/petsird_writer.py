@@ -10,8 +10,11 @@ import numpy as np
 from petlens.core.compute import Array
 from petlens.core.scan import Events
 from petlens.core.scanner import TOF_MM_PER_PS, Scanner
+from petlens.core.volume import LPS_SIGNS
 from petlens.io.listmode import yardl
 from petlens.io.listmode.petsird import package
+
+PLATE_MM = 0.5
 
 
 def _tof_edges_mm(scanner: Scanner) -> Array:
@@ -21,32 +24,27 @@ def _tof_edges_mm(scanner: Scanner) -> Array:
 
 
 def _header(scanner: Scanner) -> Any:
-    """A module per ring, so that detection bins are the scanner's own detector numbers."""
-    petsird, cylinder = package(), scanner.cylinder
-    places_mm = (scanner.positions_mm * (-1, -1, 1)).reshape(len(cylinder.rings_mm), -1, 3)
+    """One module holds all detectors, in the scanner's own order.
 
-    def placed(shift_mm: Array, turn_rad: float = 0.0) -> Any:
-        cos, sin = np.cos(turn_rad), np.sin(turn_rad)
-        return petsird.RigidTransformation(
-            matrix=np.column_stack([[cos, sin, 0], [-sin, cos, 0], [0, 0, 1], shift_mm]).astype("f4")
-        )
-
-    size_mm = np.array([20.0, cylinder.column_pitch_mm, cylinder.ring_pitch_mm])
+    Each is a thin plate at its point of interaction, so that every reader puts the ends of its lines there.
+    """
+    petsird, turned = package(), scanner.turned(np.diag(LPS_SIGNS))
+    width_mm, height_mm = np.median(scanner.sizes_mm, axis=0)
     order = [(0, 0, 0), (0, 0, 1), (0, 1, 1), (0, 1, 0), (1, 0, 0), (1, 0, 1), (1, 1, 1), (1, 1, 0)]
-    box = petsird.BoxShape(
-        corners=[petsird.Coordinate(c=((np.array(corner) - 0.5) * size_mm).astype("f4")) for corner in order]
-    )
+    corners_mm = ((np.array(order) - 0.5) * (PLATE_MM, width_mm, height_mm)).astype("f4")
+    box = petsird.BoxSolidVolume(shape=petsird.BoxShape(corners=[petsird.Coordinate(c=each) for each in corners_mm]))
+    matrices = np.stack([turned.normals, *turned.face_axes, turned.positions_mm], -1).astype("f4")
     crystals = petsird.ReplicatedBoxSolidVolume(
-        object=petsird.BoxSolidVolume(shape=box),
-        transforms=[placed(np.array([x, y, 0]), np.arctan2(y, x)) for x, y, _ in places_mm[0]],
+        object=box, transforms=[petsird.RigidTransformation(matrix=each) for each in matrices]
     )
-    rings = petsird.ReplicatedDetectorModule(
+    modules = petsird.ReplicatedDetectorModule(
         object=petsird.DetectorModule(detecting_elements=crystals),
-        transforms=[placed(np.array([0, 0, z])) for z in places_mm[:, 0, 2]],
+        transforms=[petsird.RigidTransformation(matrix=np.eye(3, 4, dtype="f4"))],
     )
+    efficiencies = scanner.areas_mm2 / (width_mm * height_mm)
     information = petsird.ScannerInformation(
         model_name=f"simulated {scanner.name}",
-        scanner_geometry=petsird.ScannerGeometry(replicated_modules=[rings]),
+        scanner_geometry=petsird.ScannerGeometry(replicated_modules=[modules]),
         collimator_type="NONE",
         tof_bin_edges=[[petsird.BinEdges(edges=_tof_edges_mm(scanner))]],
         tof_resolution=[[scanner.tof_fwhm_ps * TOF_MM_PER_PS if scanner.tof_fwhm_ps else scanner.window_mm]],
@@ -55,7 +53,7 @@ def _header(scanner: Scanner) -> Any:
         prompt_event_policy=petsird.CoincidencePolicy.REJECT_HIGHER_MULTIPLES,
         delayed_event_policy=petsird.CoincidencePolicy.REJECT_HIGHER_MULTIPLES,
         detection_efficiencies=petsird.DetectionEfficiencies(
-            calibration_factor=1.0, detection_bin_efficiencies=[scanner.live.astype(float).tolist()]
+            calibration_factor=1.0, detection_bin_efficiencies=[efficiencies.tolist()]
         ),
     )
     isotope = petsird.DICOMBasicCodeSequence(

@@ -75,7 +75,8 @@ def survey(data: Array, waiting: int) -> tuple[Array, int, int, int]:
     """Index the whole blocks in `data`, of which `waiting` are still due from the last batch.
 
     Returns a row per block (kind, start ms, stop ms, three places, prompts, delayeds), the bytes used, the blocks
-    still due and the state. An event block's places bound its prompts and delayeds, another's first two its content.
+    still due and the state. The places bound an event block's prompts and delayeds, or the two parts of a singles
+    histogram; the first two bound any other block's content.
     """
     rows, row, used = np.zeros((1 << 14, 8), np.int64), 0, 0
     while row < len(rows):
@@ -101,7 +102,8 @@ def survey(data: Array, waiting: int) -> tuple[Array, int, int, int]:
         elif kind == DEAD_TIME:
             place = _skip_dead_time(data, place)
         elif kind == SINGLES:
-            place = _skip(data, _skip(data, place, 2, 1, 0)[1], 2, 1, 0)[1]
+            second = _skip(data, place, 2, 1, 0)[1]
+            rows[row, 5] = place = _skip(data, second, 2, 1, 0)[1]
         else:
             return rows[:row], used, waiting, DAMAGED
         if place < 0:
@@ -139,6 +141,20 @@ def decode(data: Array, starts: Array, types: Array, tof_mm: Array, first: Array
                     along[n] = tof_mm[a, b, timing]
                 event += count
     return event
+
+
+@kernel
+def histogram(data: Array, place: int) -> tuple[Array, Array]:
+    """Of a vector of vectors of counts, which `survey` has found whole: the sum of each, and all counts end to end."""
+    rows, place = varint(data, place)
+    sums, counts, filled = np.zeros(min(rows, len(data))), np.empty(len(data)), 0
+    for row in range(len(sums)):
+        size, place = varint(data, place)
+        for _ in range(min(size, len(counts) - filled)):
+            counts[filled], place = varint(data, place)
+            sums[row] += counts[filled]
+            filled += 1
+    return sums, counts[:filled]
 
 
 @kernel

@@ -5,10 +5,12 @@ A folder holds one scan's results, and only files that petlens wrote are ever re
 
 import json
 import os
+import shutil
 import tempfile
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -22,6 +24,7 @@ from petlens.io.text import PathLike
 FORMAT_VERSION = 2
 MANIFEST, LOCK = "petlens.json", ".petlens.lock"
 IN_MEMORY = "in memory"
+Sources = dict[str, list[Path]]  # the files of each input
 Writer = Callable[[Path], object]
 
 
@@ -29,7 +32,8 @@ Writer = Callable[[Path], object]
 class Stage:
     """One step's share of an output folder. An input with no paths was given as an object in memory.
 
-    `scan_file` is the one of `files` that is itself a scan's events, if there is one.
+    `scan_file` is the one of `files` that is itself a scan's events, if there is one. A stage that is copied from
+    another folder keeps what was `recorded` there of its scan and inputs.
     """
 
     name: str
@@ -38,6 +42,7 @@ class Stage:
     files: Mapping[str, Writer]
     summary: Mapping[str, Any] = field(default_factory=dict)
     scan_file: str | None = None
+    recorded: Mapping[str, Any] = field(default_factory=dict)
 
 
 def write_json(path: Path, content: object) -> None:
@@ -58,6 +63,7 @@ class Folder:
     path: Path
     stages: dict[str, Any]
     unfinished: list[tuple[str, str]]
+    command: str = ""
 
     @classmethod
     def read(cls, path: Path) -> "Folder":
@@ -70,7 +76,8 @@ class Folder:
             stages = manifest["stages"]
             if manifest["format_version"] == 1:
                 stages = {name: _from_format_1(record, stage) for name, stage in stages.items()}
-            folder = cls(path, stages, [(str(name), str(digest)) for name, digest in manifest.get("unfinished", [])])
+            unfinished = [(str(name), str(digest)) for name, digest in manifest.get("unfinished", [])]
+            folder = cls(path, stages, unfinished, str(manifest.get("command", "")))
             folder.written_by(stages)
         except InputError:
             raise
@@ -81,6 +88,12 @@ class Folder:
     def written_by(self, stages: Iterable[str]) -> list[tuple[str, str]]:
         listed = [pair for name in stages if name in self.stages for pair in self.stages[name]["sha256"].items()]
         return [(name, str(digest)) for name, digest in listed + self.unfinished if is_inside(name)]
+
+    def copy_of(self, name: str) -> Stage:
+        record = self.stages[name]
+        files = {file: partial(shutil.copyfile, self.path / file) for file in record["files"] if is_inside(file)}
+        kept = {key: record[key] for key in ("scan", "inputs")}
+        return Stage(name, {}, record["settings"], files, record["summary"], recorded=kept)
 
     def check(self, stages: Collection[str], names: Iterable[str], scan: Callable[[], str | None]) -> None:
         """Refuse to save `stages`, with files called `names`, if that would lose a file or mix two scans' results.
@@ -96,6 +109,21 @@ class Folder:
             )
         earlier = self.written_by(stages)
         check_own(self.path, [*names, *(name for name, _ in earlier)], earlier)
+
+
+@dataclass(frozen=True)
+class Saved:
+    """Where a loaded result came from, and what its report said."""
+
+    folder: Folder
+    stages: list[str]
+    verdicts: list[str]
+    notes: list[str]
+
+    def copy_to(self, directory: PathLike, command: str) -> Path:
+        if Path(directory).resolve() == self.folder.path.resolve():
+            return Path(directory)
+        return save_stages(directory, command, [self.folder.copy_of(name) for name in self.stages])
 
 
 def _from_format_1(record: Path, stage: dict[str, Any]) -> dict[str, Any]:
@@ -169,6 +197,7 @@ def _write(folder: Path, stage: Stage, before: Collection[str]) -> dict[str, Any
         "summary": stage.summary,
         "files": names,
         "sha256": {name: sha256(folder / name) for name in names},
+        **stage.recorded,
     }
 
 

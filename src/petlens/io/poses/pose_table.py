@@ -7,7 +7,7 @@ import pandas as pd
 
 from petlens.core.errors import InputError
 from petlens.core.poses import PARAMETERS, Poses
-from petlens.io.tables.delimited import Table, read_table, write_table
+from petlens.io.tables.delimited import Table, read_own_table, read_table, write_table
 from petlens.io.text import PathLike
 
 COLUMNS = ("onset", "duration", *PARAMETERS)
@@ -66,3 +66,14 @@ def pose_frame(poses: Poses) -> pd.DataFrame:
 
 def write_pose_table(path: Path, poses: Poses) -> None:
     write_table(path, pose_frame(poses))
+
+
+def read_own_poses(path: Path) -> Poses:
+    """The inverse of `write_pose_table`. It skips the checks on units, which a result need not pass."""
+    table = read_own_table(path)
+    covariance = table[list(ERRORS)].to_numpy(float)[:, None] ** 2 * np.eye(6) if ERRORS[0] in table else None
+    values, tracked = (
+        table[list(COLUMNS)].to_numpy(float),
+        table["tracked"].to_numpy() != 0 if "tracked" in table else None,
+    )
+    return Poses(values[:, 0], values[:, 1], values[:, 2:], covariance, tracked)

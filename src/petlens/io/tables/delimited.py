@@ -11,7 +11,7 @@ import pandas as pd
 
 from petlens.core.compute import Array
 from petlens.core.errors import InputError
-from petlens.io.text import PathLike, read_text
+from petlens.io.text import PathLike, existing_file, read_text
 
 SEPARATORS = ("\t", ";", ",", "|", " ")
 TITLE_LINES = 50
@@ -141,3 +141,16 @@ def write_table(path: Path, table: pd.DataFrame) -> None:
     for column in table.select_dtypes(exclude="number"):
         table[column] = table[column].map(_inert)
     table.to_csv(path, sep="\t", index=False, na_rep="n/a", float_format="%.9g", lineterminator="\n")
+
+
+def read_own_table(path: Path) -> pd.DataFrame:
+    """The inverse of `write_table`."""
+
+    def restored(cell: object) -> object:
+        return cell[1:] if isinstance(cell, str) and cell.startswith("'") and _inert(cell[1:]) == cell else cell
+
+    texts = dict.fromkeys(("name", "region", "scanner", "scan"), str)
+    table = pd.read_csv(existing_file(path), sep="\t", na_values="n/a", keep_default_na=False, dtype=texts)
+    for column in table.select_dtypes(exclude="number"):
+        table[column] = table[column].map(restored)
+    return table.rename(columns=restored)

@@ -1,27 +1,25 @@
 """Paths or loaded objects in, loaded objects out, with a record of where each came from."""
 
-from collections.abc import Callable, Mapping
-from functools import wraps
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from petlens.core.errors import InputError
 from petlens.core.naming import check_indices, check_sides
 from petlens.core.poses import Poses
 from petlens.core.regions import Regions
-from petlens.core.scan import Acquisition, Scan
+from petlens.core.scan import Acquisition, Norm, Scan
 from petlens.core.volume import Volume
 from petlens.io.images import volumes
 from petlens.io.images.nifti import check_grid, volume_of
-from petlens.io.listmode.mmr_norm import Norm
+from petlens.io.outputs.folder import Sources
 from petlens.io.poses.pose_file import PoseFile
 from petlens.io.scans import companion, read_norm, read_scan
 from petlens.io.tables.region_tables import read_names
 from petlens.io.text import PathLike
-from petlens.workflows.steps.corrections import Supplied
+from petlens.model.system import SystemModel
 
 ScanLike = PathLike | Scan
 ImageLike = PathLike | Volume | Any  # or a nibabel image
@@ -29,22 +27,6 @@ LabelsLike = ImageLike | Regions
 NamesLike = PathLike | Mapping[int, str]
 PosesLike = PathLike | PoseFile | Poses
 NormLike = PathLike | Norm
-Sources = dict[str, list[Path]]
-Options = ParamSpec("Options")
-Returned = TypeVar("Returned")
-
-
-def command(function: Callable[Options, Returned]) -> Callable[Options, Returned]:
-    """petlens runs its own threads, so BLAS must not start more beneath them."""
-
-    @wraps(function)
-    def limited(*arguments: Options.args, **options: Options.kwargs) -> Returned:
-        import scipy.linalg  # noqa: F401  (its BLAS must be loaded before it can be limited)
-
-        with threadpool_limits(1):
-            return function(*arguments, **options)
-
-    return limited
 
 
 class Inputs:
@@ -111,25 +93,18 @@ class Inputs:
         self.sources["poses"] = file.files
         return poses
 
-    def supplied(
-        self,
-        scan: Scan,
-        poses: Poses | None,
-        norm: NormLike | None,
-        hardware: ImageLike | None,
-        mumap: ImageLike | None,
-        align_mumap: bool,
-    ) -> Supplied:
-        """What goes into the model. A scan that was given as a folder brings that folder's files for any left out."""
+    def model(self, scan: Scan, norm: NormLike | None, hardware: ImageLike | None) -> SystemModel:
+        """What stays still. A scan that was given as a folder brings that folder's files for any left out."""
         norm = companion(scan, "norm") if norm is None else norm
-        hardware = companion(scan, "hardware") if hardware is None else hardware
-        mumap = companion(scan, "mumap") if mumap is None else mumap
         if norm is not None:
             norm = norm if isinstance(norm, Norm) else read_norm(norm)
             self.sources["norm"] = norm.files
-        return Supplied(
-            poses, norm, self.attenuation("hardware", hardware), self.attenuation("mumap", mumap), align_mumap
+        return SystemModel.of(
+            scan, norm, self.attenuation("hardware", companion(scan, "hardware") if hardware is None else hardware)
         )
+
+    def mumap(self, scan: Scan, source: ImageLike | None) -> Volume | None:
+        return self.attenuation("mumap", companion(scan, "mumap") if source is None else source)
 
     def motion_to_undo(self, source: PosesLike | None, reference_s: tuple[float, float] | None) -> Poses | None:
         if source is None:

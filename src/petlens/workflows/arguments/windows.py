@@ -37,12 +37,7 @@ def windows_of(
     scan: Scan, start_s: float | None = None, stop_s: float | None = None, frames: str | None = None
 ) -> Array:
     """(frames, 2): the start and stop of each in s, cut to the data."""
-    start_s, stop_s = start_s or 0.0, scan.duration_s if stop_s is None else stop_s
-    if not 0 <= start_s < min(stop_s, scan.duration_s) or np.isnan(stop_s):
-        raise InputError(
-            f"the window {start_s:g} to {stop_s:g} s holds none of the scan, which lasts {scan.duration_s:g} s"
-        )
-    stop_s = min(stop_s, scan.duration_s)
+    start_s, stop_s = scan.window_s(start_s, stop_s)
     windows = np.array([[start_s, stop_s]]) if frames is None else parse_frames(frames, start_s, stop_s)
     if not any(scan.prompts[scan.blocks(*window)].any() for window in windows):
         raise InputError(f"the scan holds no prompts between {windows[0, 0]:g} and {windows[-1, 1]:g} s")

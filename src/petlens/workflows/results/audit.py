@@ -1,8 +1,8 @@
 """The findings of an audit, with their files and page."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 
@@ -11,11 +11,8 @@ from petlens.core.volume import Volume
 from petlens.io.images.nifti import write_nifti
 from petlens.io.outputs.folder import Stage, Writer
 from petlens.io.tables.delimited import write_table
-from petlens.workflows.arguments.inputs import Sources
+from petlens.report.content import Section
 from petlens.workflows.results.base import Result
-
-if TYPE_CHECKING:
-    from petlens.report.content import Section
 
 
 @dataclass(eq=False)
@@ -36,11 +33,8 @@ class AuditResult(Result):
     spots: list[dict[str, Any]]
     shift_mm: float
     threshold: float
-    image: Volume
-    remarks: list[str]
-    facts: dict[str, str]
-    settings: dict[str, Any]
-    sources: Sources
+    image: Volume | None = None  # for the report
+    settings: dict[str, Any] = field(default_factory=dict)
 
     @property
     def misregistered(self) -> bool:
@@ -61,9 +55,10 @@ class AuditResult(Result):
         }
         return [Stage("audit", self.sources, self.settings, files, summary)]
 
-    def _describe(self) -> list["Section"]:
+    def _describe(self) -> list[Section]:
         from petlens.report.audit import audit_section
 
+        assert self.image is not None
         shift_mm = self.shift_mm if self.misregistered else None
         section = audit_section(self.image, self.z, self.findings, self.threshold, self.spots, shift_mm)
         section.notes, section.facts = self.remarks, self.facts

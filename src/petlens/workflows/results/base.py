@@ -1,45 +1,55 @@
 """What every command returns."""
 
 from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
-from petlens.io.outputs.folder import Stage, Writer, save_stages
+from petlens.io.outputs.folder import Saved, Sources, Stage, Writer, save_stages
 from petlens.io.text import PathLike
-
-if TYPE_CHECKING:
-    from petlens.report.content import Section
+from petlens.report.content import Section
 
 
+@dataclass(eq=False, kw_only=True)
 class Result(ABC):
     """Results are held in memory until `save` writes them, with report.html and petlens.json."""
 
     command: ClassVar[str]
     title: ClassVar[str]
+    remarks: list[str] = field(default_factory=list)
+    facts: dict[str, str] = field(default_factory=dict)
+    sources: Sources = field(default_factory=dict)
+    saved: Saved | None = None
 
     @abstractmethod
     def _stages(self) -> list[Stage]: ...
 
     @abstractmethod
-    def _describe(self) -> list["Section"]: ...
+    def _describe(self) -> list[Section]: ...
 
     @cached_property
-    def _sections(self) -> list["Section"]:
+    def _sections(self) -> list[Section]:
         return self._describe()
 
     @property
     def verdicts(self) -> list[str]:
         """The plain-language conclusions at the top of the report."""
+        if self.saved:
+            return self.saved.verdicts
         return [section.verdict for section in self._sections if section.verdict]
 
     @property
     def notes(self) -> list[str]:
         """Assumptions made, and anything that was missing."""
+        if self.saved:
+            return self.saved.notes
         return list(dict.fromkeys(note for section in self._sections for note in section.notes))
 
     def save(self, directory: PathLike) -> Path:
         """Write everything into a folder, replacing what an earlier run of the same kind left there."""
+        if self.saved:
+            return self.saved.copy_to(directory, self.command)
         stages = self._stages()
         return save_stages(directory, self.command, [*stages, *self._report(stages)])
 

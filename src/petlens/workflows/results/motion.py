@@ -1,8 +1,7 @@
 """A series of poses, with its files and page."""
 
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from functools import partial
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -14,12 +13,10 @@ from petlens.io.outputs.folder import Stage, Writer
 from petlens.io.poses.pose_table import pose_frame, write_pose_table
 from petlens.io.poses.realignments import write_fsl, write_itk
 from petlens.io.tables.delimited import write_table
+from petlens.report.content import Section
 from petlens.tracking.movements import Movements
-from petlens.workflows.arguments.inputs import Sources
+from petlens.workflows.arguments.options import MotionOptions
 from petlens.workflows.results.base import Result
-
-if TYPE_CHECKING:
-    from petlens.report.content import Section
 
 
 @dataclass(eq=False)
@@ -43,10 +40,7 @@ class MotionResult(Result):
     leave_one_out_mm: float | None = None
     reference: Volume | None = None
     unfixed: list[str] = field(default_factory=list)
-    remarks: list[str] = field(default_factory=list)
-    facts: dict[str, str] = field(default_factory=dict)
-    settings: dict[str, Any] = field(default_factory=dict)
-    sources: Sources = field(default_factory=dict)
+    options: MotionOptions = field(default_factory=MotionOptions)
 
     @property
     def table(self) -> pd.DataFrame:
@@ -66,8 +60,8 @@ class MotionResult(Result):
             "pose_itk.tfm": partial(write_itk, poses=self.poses),
             "pose_fsl.mat": partial(write_fsl, poses=self.poses, reference=reference),
         }
-        if self.given is not None and self.reference is not None:
-            files["mr_pose.tsv"] = partial(write_pose_table, poses=self.given)
+        if self.given is not None:
+            files["mr_pose.tsv" if self.reference else "given_pose.tsv"] = partial(write_pose_table, poses=self.given)
         summary = {
             "method": self.method,
             "mean_displacement_mm": float(movements.displacement_mm.mean()),
@@ -76,15 +70,14 @@ class MotionResult(Result):
             "needs_correction": movements.needs_correction,
             "leave_one_out_mm": self.leave_one_out_mm,
             "unfixed": self.unfixed,
+            "points_mm": self.points_mm.round(3),
         }
-        return [Stage("motion", self.sources, self.settings, files, summary)]
+        return [Stage("motion", self.sources, asdict(self.options), files, summary)]
 
-    def _describe(self) -> list["Section"]:
+    def _describe(self) -> list[Section]:
         from petlens.report.motion import motion_section
 
-        section = motion_section(
-            self.movements, self.given, self.method, self.settings["surrogate"], self.settings["frame_s"]
-        )
+        section = motion_section(self.movements, self.given, self.method, self.options.surrogate, self.options.frame_s)
         if self.unfixed:
             section.verdict += (
                 f" The object's shape cannot fix {', '.join(self.unfixed)}, so no such motion was measured."

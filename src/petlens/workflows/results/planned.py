@@ -8,7 +8,7 @@ from petlens.io.outputs.folder import IN_MEMORY, check_folder, scan_identity
 from petlens.io.text import PathLike
 
 MOTION = ["pose.tsv", "movements.tsv", "pose_itk.tfm", "pose_fsl.mat/", "pose_fsl_reference.nii.gz"]
-DETECT = ["regions.tsv", "dose.tsv", "weakest_changes.tsv", "subregions.nii.gz", "hidden_contrast.nii.gz"]
+DETECT = ["regions.tsv", "dose.tsv", "weakest_changes.tsv", "fisher.tsv", "subregions.nii.gz", "hidden_contrast.nii.gz"]
 STUDIES = {"motion": ["mmd.tsv", "summary.tsv", "wilcoxon.tsv"], "detectability": ["norms.tsv"]}
 FIGURES = {
     "motion": ["poses"],
@@ -25,6 +25,7 @@ def _recon(options: Mapping[str, Any], compare: bool) -> list[str]:
     stem = "pet" if options.get("mumap") or beside.get("mumap") else "nac_pet"
     extras = {
         f"uncorrected_{stem}.nii.gz": compare,
+        "aligned_mumap.nii.gz": stem == "pet",
         "tacs.tsv": options.get("labels"),
         "aligned_labels.nii.gz": options.get("labels"),
         "ratios.tsv": options.get("reference_region"),
@@ -45,7 +46,7 @@ def planned_files(command: str, options: Mapping[str, Any]) -> dict[str, list[st
         return {"simulate": _simulate(options)}
     whole = command in ("run", "demo")
     files = {
-        "motion": MOTION + ["mr_pose.tsv"] * ("mr" in options),
+        "motion": MOTION + ["mr_pose.tsv"] * ("mr" in options) + ["given_pose.tsv"] * ("poses" in options),
         "recon": _recon(DEMO if command == "demo" else options, whole or options.get("compare", False)),
         "detect": DETECT,
         "audit": ["findings.tsv", "z.nii.gz", *["spots.tsv"] * ("spots_mm" in options or "spot_mask" in options)],

@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 import petlens
 from petlens.core.poses import Poses
@@ -20,15 +20,21 @@ from petlens.core.scan import Scan
 from petlens.core.volume import Volume
 from petlens.io.images import dicom_images
 from petlens.io.images.sidecars import with_sidecar
-from petlens.io.listmode.mmr_norm import Norm
+from petlens.io.listmode.mmr_norm import MmrNorm
 from petlens.io.outputs.archive import digest, read_archive, write_archive
 from petlens.io.outputs.ownership import fingerprint
 from petlens.io.poses.pose_file import PoseFile
+from petlens.model.em import Schedule
+from petlens.model.system import SystemModel
+from petlens.workflows.arguments.options import MotionOptions, ReconOptions
 from petlens.workflows.results.motion import MotionResult
 from petlens.workflows.results.recon import ReconResult
+from petlens.workflows.results.sidecar import FrameRecord
 from petlens.workflows.steps.corrections import Supplied
 
+STORED = MotionResult, MotionOptions, ReconResult, ReconOptions, FrameRecord, Schedule, Poses, Regions, Volume
 Staged = TypeVar("Staged", MotionResult, ReconResult)
+Arguments = ParamSpec("Arguments")
 
 
 @cache
@@ -56,8 +62,9 @@ def _content(value: Any, files: dict[str, Path]) -> Any:
 
     if isinstance(value, Scan):
         return [checksums(value.files), value.scanner.positions_mm, value.prompts, value.acquisition, value.notes]
-    if isinstance(value, Norm):
-        return value.tables
+    if isinstance(value, SystemModel):
+        hardware, norm = value.detection.hardware, value.norm.tables if isinstance(value.norm, MmrNorm) else None
+        return [_content(value.scan, files), norm, hardware and hardware.mumap]
     if isinstance(value, PoseFile | Supplied):
         return _content(vars(value), files)
     if isinstance(value, Mapping):
@@ -69,21 +76,27 @@ def _content(value: Any, files: dict[str, Path]) -> Any:
     return str(value) if isinstance(value, os.PathLike) else value
 
 
-def staged(folder: Path | None, name: str, work: Callable[..., Staged], **options: Any) -> Staged:
-    """`work(**options)`, or its stored result.
+def staged(
+    folder: Path | None,
+    name: str,
+    work: Callable[Arguments, Staged],
+    *arguments: Arguments.args,
+    **keywords: Arguments.kwargs,
+) -> Staged:
+    """What `work` returns for its arguments, or its stored result.
 
     Files are stored by checksum, because their names may be the patient's.
     """
     if folder is None:
-        return work(**options)
+        return work(*arguments, **keywords)
     files: dict[str, Path] = {}
     path = folder / f"{name}.npz"
-    key = digest([_code(), _content(options, files)])
+    key = digest([_code(), _content([arguments, keywords], files)])
     with suppress(OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile, zlib.error):
-        stored_key, sums, result = read_archive(path, (MotionResult, ReconResult, Poses, Regions, Volume))
+        stored_key, sums, result = read_archive(path, STORED)
         if stored_key == key:
             return replace(result, sources={role: [files[each] for each in found] for role, found in sums.items()})
-    result = work(**options)
+    result = work(*arguments, **keywords)
     sums = {role: [fingerprint(file)["sha256"] for file in found] for role, found in result.sources.items()}
     write_archive(path, [key, sums, replace(result, sources={})])
     return result

@@ -10,11 +10,11 @@ from petlens.core.compute import Array
 from petlens.core.isotopes import BQ_PER_MBQ
 from petlens.core.poses import Poses, to_matrices
 from petlens.core.scan import Scan
-from petlens.core.scanner import FWHM_PER_SIGMA
+from petlens.core.volume import FWHM_PER_SIGMA
+from petlens.model.em import Schedule
+from petlens.model.scatter_fit import START_FWHM_MM
 from petlens.reconstruction.frames import COARSE_MM, ENDS_FWHM_MM
-from petlens.reconstruction.model import dither_mm
-from petlens.reconstruction.osem import Schedule
-from petlens.reconstruction.preview import START_FWHM_MM
+from petlens.workflows.arguments.options import ReconOptions
 
 UNCALIBRATED = "cps/mL"
 NO_STEPS = Schedule(0, 0)
@@ -27,7 +27,8 @@ class FrameRecord:
     prompts: int
     delayeds: int
     live_s: float
-    scattered: float = 0.0
+    randoms: float
+    scatter_fraction: float = 0.0  # of the prompts that are not random
     coarse: Schedule = NO_STEPS
     final: Schedule = NO_STEPS
 
@@ -57,19 +58,19 @@ def _study(scan: Scan) -> dict[str, Any]:
     }
 
 
-def _method(scan: Scan, frames: Sequence[FrameRecord], settings: Mapping[str, Any]) -> dict[str, Any]:
+def _method(scan: Scan, frames: Sequence[FrameRecord], options: ReconOptions) -> dict[str, Any]:
     """BIDS has room for one set of parameters, so they are the fullest frame's; lists give every frame's."""
     fullest = max(frames, key=lambda frame: frame.prompts)
     parameters = [
         ("subsets", "none", fullest.final.subsets),
         ("iterations", "none", fullest.final.passes),
-        ("psf_fwhm", "mm", settings["psf_mm"]),
+        ("psf_fwhm", "mm", options.psf_mm),
         ("updates", "none", fullest.final.updates),
         ("averaged_updates", "none", fullest.final.averaged),
         ("coarse_updates", "none", fullest.coarse.updates),
         ("coarse_voxel", "mm", COARSE_MM),
         ("start_smoothing_fwhm", "mm", START_FWHM_MM),
-        ("line_dither_fwhm", "mm", round(FWHM_PER_SIGMA * dither_mm(scan.scanner) / 12**0.5, 1)),
+        ("line_dither_fwhm", "mm", round(FWHM_PER_SIGMA * float(scan.scanner.lattice_mm.mean()) / 12**0.5, 1)),
         ("axial_end_smoothing_fwhm", "mm", ENDS_FWHM_MM),
     ]
     labels, units, values = map(list, zip(*parameters))
@@ -78,8 +79,8 @@ def _method(scan: Scan, frames: Sequence[FrameRecord], settings: Mapping[str, An
         "ReconMethodParameterLabels": labels,
         "ReconMethodParameterUnits": units,
         "ReconMethodParameterValues": values,
-        "ReconFilterType": "Gaussian" if settings["smooth_mm"] else "none",
-        **({"ReconFilterSize": settings["smooth_mm"]} if settings["smooth_mm"] else {}),
+        "ReconFilterType": "Gaussian" if options.smooth_mm else "none",
+        **({"ReconFilterSize": options.smooth_mm} if options.smooth_mm else {}),
         "Subsets": [frame.final.subsets for frame in frames],
         "Iterations": [frame.final.passes for frame in frames],
         "Updates": [frame.final.updates for frame in frames],
@@ -93,7 +94,7 @@ def pet_sidecar(
     frames: Sequence[FrameRecord],
     applied: list[str],
     calibration: float | None,
-    settings: Mapping[str, Any],
+    options: ReconOptions,
 ) -> dict[str, Any]:
     return {
         **_study(scan),
@@ -103,16 +104,15 @@ def pet_sidecar(
         "FrameDuration": np.diff(windows_s)[:, 0].round(6).tolist(),
         "ImageDecayCorrected": "DECY" in applied,
         "ImageDecayCorrectionTime": 0,
-        **_method(scan, frames, settings),
+        **_method(scan, frames, options),
         "AttenuationCorrection": "attenuation map, moving with the head" if "ATTN" in applied else "none",
         "CorrectedImage": applied,
         "SkullStripped": False,
         "Prompts": [frame.prompts for frame in frames],
         "Delayeds": [frame.delayeds for frame in frames],
+        "Randoms": [round(frame.randoms) for frame in frames],
         "LiveTime": [round(frame.live_s, 3) for frame in frames],
-        "ScatterFraction": [
-            round(min(100 * frame.scattered / max(frame.prompts - frame.delayeds, 1), 100), 2) for frame in frames
-        ],
+        "ScatterFraction": [round(100 * frame.scatter_fraction, 2) for frame in frames],
     }
 
 

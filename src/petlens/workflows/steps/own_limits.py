@@ -1,34 +1,39 @@
 """What contrast a reconstructed scan can show, from its own image, counts, scatter and randoms."""
 
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
 from petlens.core.head import Head
 from petlens.core.poses import Poses, clustered
 from petlens.core.regions import Regions
-from petlens.core.scan import Scan
-from petlens.detectability.analysis import Analysis, Plan
+from petlens.detectability.analysis import analyse
 from petlens.detectability.motion_cost import dose_kept
+from petlens.detectability.plan import Plan
 from petlens.imaging.levels import outline
 from petlens.imaging.resampling import coarsen, smooth
+from petlens.model.system import SystemModel
 from petlens.workflows.results.detect import DetectResult
 from petlens.workflows.results.recon import ReconResult
+from petlens.workflows.results.sidecar import FrameRecord
 
 ACTIVITY_FWHM_MM = 5.0
 
 
-def _plan(sidecar: dict[str, Any], asked: dict[str, Any]) -> Plan:
-    prompts, delayeds = np.array(sidecar["Prompts"]), np.array(sidecar["Delayeds"])
-    scatter = float(np.average(sidecar["ScatterFraction"], weights=np.maximum(prompts - delayeds, 1e-9))) / 100
-    randoms = float(delayeds.sum() / prompts.sum())
-    return Plan(float(prompts.sum()), min(scatter, 0.95), min(randoms, 0.99), **asked)
+def _with_counts(plan: Plan, frames: list[FrameRecord]) -> Plan:
+    prompts, randoms, scatter = np.array([[each.prompts, each.randoms, each.scatter_fraction] for each in frames]).T
+    return replace(
+        plan,
+        events=float(prompts.sum()),
+        scatter_fraction=min(float(np.average(scatter, weights=np.maximum(prompts - randoms, 1e-9))), 0.95),
+        randoms_fraction=min(float(randoms.sum() / prompts.sum()), 0.99),
+    )
 
 
 def own_limits(
-    scan: Scan, poses: Poses, corrected: ReconResult, regions: Regions | None, asked: dict[str, Any]
+    model: SystemModel, poses: Poses, corrected: ReconResult, regions: Regions | None, plan: Plan
 ) -> DetectResult:
-    """`corrected` has an attenuation map, and `asked` holds the fields of `Plan` that the scan does not settle."""
+    """`corrected` has an attenuation map. Its counts take the place of those in `plan`."""
     assert corrected.mumap is not None
     activity = smooth(corrected.mean_image, ACTIVITY_FWHM_MM)
     remarks = [
@@ -42,8 +47,8 @@ def own_limits(
             "No labels were given, so the one region is the body of clear activity; the map shows the detail."
         )
     head = Head(regions, coarsen(activity, max(2.0, activity.grid.voxel_mm[0])), corrected.mumap)
-    analysis = Analysis(head, scan.scanner, _plan(corrected.sidecar, asked))
+    scan, analysis = model.scan, analyse(head, model, _with_counts(plan, corrected.counts))
     blocks = np.concatenate([scan.blocks(*window) for window in corrected.windows_s])
-    parameters = poses.at(scan.quantile_times_s(blocks))
-    kept = dose_kept(analysis, *clustered(parameters, 0.3, 16))
-    return DetectResult([analysis], np.ones(len(regions), bool), kept, remarks, {"scanner": [scan.scanner.name]})
+    kept = dose_kept(analysis, *clustered(poses.at(scan.quantile_times_s(blocks)), 0.3, 16))
+    result = DetectResult.of([analysis], np.ones(len(regions), bool), kept)
+    return replace(result, remarks=remarks, settings={"scanner": [scan.scanner.name]})

@@ -16,7 +16,7 @@ from petlens.tracking.clock import Agreement
 
 
 @dataclass(frozen=True, eq=False)
-class Given:
+class SparsePoses:
     """`start_s` is where the first MR volume was placed, and None for poses from a file."""
 
     poses: Poses
@@ -33,7 +33,7 @@ def mr_start_s(scan: Scan, series: MrSeries) -> float:
     return (series.clock_s - pet_s + DAY_S / 2) % DAY_S - DAY_S / 2
 
 
-def realign(scan: Scan, series: MrSeries, start_s: float | None) -> Given:
+def realign(scan: Scan, series: MrSeries, start_s: float | None) -> SparsePoses:
     from petlens.imaging.realignment import Realigner
 
     start_s = mr_start_s(scan, series) if start_s is None else start_s
@@ -43,7 +43,9 @@ def realign(scan: Scan, series: MrSeries, start_s: float | None) -> Given:
     to_pet = scan.acquisition.from_dicom(mr=True)
     first, *later = (volume.moved(to_pet) for volume in series.volumes)
     matrices = [np.eye(4), *each(Realigner(first).pose, later, "Registering MR")]
-    return Given(Poses(series.onset_s + start_s, series.duration_s, to_parameters(np.array(matrices))), start_s, first)
+    return SparsePoses(
+        Poses(series.onset_s + start_s, series.duration_s, to_parameters(np.array(matrices))), start_s, first
+    )
 
 
 def in_scan(poses: Poses, duration_s: float) -> Poses:
@@ -52,13 +54,13 @@ def in_scan(poses: Poses, duration_s: float) -> Poses:
     return poses[ends_late_enough & (poses.onset_s < duration_s + 1e-6 * (poses.duration_s == 0))]
 
 
-def _remedy(given: Given, lag_s: float) -> str:
+def _remedy(given: SparsePoses, lag_s: float) -> str:
     if given.start_s is None:
         return f"add {lag_s:+.1f} s to their times"
     return f"if that is right, give `mr_start_s={given.start_s + lag_s:.1f}`"
 
 
-def check_clock(given: Given, agreement: Agreement, duration_s: float, judge: Judge) -> str:
+def check_clock(given: SparsePoses, agreement: Agreement, duration_s: float, judge: Judge) -> str:
     """Stop if the poses are not on the scan's clock, and else say what was checked."""
     poses, lag_s = given.poses, agreement.lag_s or 0.0
     inside = len(in_scan(poses, duration_s))

@@ -7,7 +7,8 @@ import numpy as np
 from numba import cuda
 
 from petlens.core.compute import Array
-from petlens.physics.rays import AXIS, BACK, COUNT, DTOF, DU, DV, FIRST, FORWARD, STEP, TOF, U, V
+from petlens.operators.joseph import LEAST, MOST
+from petlens.operators.rays import AXIS, BACK, COUNT, DTOF, DU, DV, FIRST, FORWARD, STEP, TOF, U, V
 
 BLOCK = 128
 _turn = threading.Lock()
@@ -55,7 +56,7 @@ def trace_kernel(rows: Any, image: Any, shape: Any, mode: int, sums: Any, values
         if mode == FORWARD:
             values[n] = total
         elif not adding:
-            value = one / (total + value) if 1e-20 < total + value < 1e20 else np.float32(0)
+            value = one / (total + value) if LEAST < total + value < MOST else np.float32(0)
 
 
 def trace(rows: Array, image: Array, sums: Array, values: Array, mode: int) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from petlens.core.compute import Array, each, kernel, on_gpu, shares
 from petlens.core.volume import Grid
-from petlens.physics.rays import (
+from petlens.operators.rays import (
     AXIS,
     BACK,
     COUNT,
@@ -27,7 +27,9 @@ from petlens.physics.rays import (
     in_order,
     plan,
 )
-from petlens.physics.walk import WIDTH, gather, lay, scatter
+from petlens.operators.walk import WIDTH, accumulate, gather, lay
+
+LEAST, MOST = 1e-20, 1e20  # an event that expects less or more than this adds nothing
 
 
 @kernel
@@ -48,13 +50,13 @@ def _trace_here(rows: Array, image: Array, sums: Array, values: Array, mode: int
             if mode == FORWARD:
                 values[n] = total
                 continue
-            value = np.float32(1) / (total + value) if 1e-20 < total + value < 1e20 else np.float32(0)
-        scatter(target, cells, weights, line, value)
+            value = np.float32(1) / (total + value) if LEAST < total + value < MOST else np.float32(0)
+        accumulate(target, cells, weights, line, value)
 
 
 def _trace(rows: Array, image: Array, sums: Array, values: Array, mode: int) -> None:
     if on_gpu():
-        from petlens.physics.cuda import trace
+        from petlens.operators.cuda import trace
 
         trace(rows, image, sums, values, mode)
     else:
@@ -99,14 +101,21 @@ class Projector:
         """Add the back-projection of 1 / (line integral + background) to padded sums. Runs on the calling thread."""
         _trace(rays.rows, padded, sums, background, RATIO)
 
+    def integrals(self, rays: Rays, padded: Array) -> Array:
+        """In the order of tracing. Runs on the calling thread."""
+        _trace(rays.rows, padded, padded, values := np.empty(len(rays.order), np.float32), FORWARD)
+        return values
+
+    def add(self, rays: Rays, values: Array, sums: Array) -> None:
+        """The transpose of `integrals`, added to padded sums."""
+        _trace(rays.rows, sums, sums, values.astype(np.float32), BACK)
+
     def forward(self, image: Array, starts_mm: Array, ends_mm: Array, tof_mm: Array | None = None) -> Array:
         padded, integrals = self.padded(image), np.zeros(starts_mm.shape[1], np.float32)
 
         def work(part: slice) -> None:
             rays = self._part(part, starts_mm, ends_mm, tof_mm)
-            values = np.empty(len(rays.order), np.float32)
-            _trace(rays.rows, padded, padded, values, FORWARD)
-            integrals[part][rays.order] = values
+            integrals[part][rays.order] = self.integrals(rays, padded)
 
         each(work, [slice(*part) for part in shares(len(integrals))])
         return integrals
@@ -114,7 +123,7 @@ class Projector:
     def back(self, values: Array, starts_mm: Array, ends_mm: Array, tof_mm: Array | None = None) -> Array:
         def work(part: slice) -> Array:
             rays, sums = self._part(part, starts_mm, ends_mm, tof_mm), self.padded()
-            _trace(rays.rows, sums, sums, values[part][rays.order].astype(np.float32), BACK)
+            self.add(rays, values[part][rays.order], sums)
             return sums
 
         return self.cropped(np.sum(each(work, [slice(*part) for part in shares(len(values))]), axis=0))

@@ -6,8 +6,10 @@ import numpy as np
 
 from petlens.core.compute import Array, each, kernel, on_gpu, shares
 from petlens.core.poses import translation
-from petlens.physics.binning import Bundles
-from petlens.physics.lines import LineGrid
+from petlens.operators.binning import Bundles
+from petlens.operators.lines import LineGrid
+
+STILL, ONCE = np.eye(4)[None], np.ones(1)
 
 
 def read_moved(
@@ -24,7 +26,7 @@ def read_moved(
     return values
 
 
-def regrid(lines: LineGrid, table: Array, target: LineGrid, matrices: Array, weights: Array) -> Array:
+def regrid(lines: LineGrid, table: Array, target: LineGrid, matrices: Array = STILL, weights: Array = ONCE) -> Array:
     """The weighted sum of a table, read on another grid through each of several matrices into the table's frame."""
     bundles = Bundles.of(target)
     total = np.zeros(bundles.shape, np.float32)
@@ -47,7 +49,7 @@ def add_moved(lines: LineGrid, tables: Array, bundles: Bundles, matrix: Array, v
 
 def _carry(tables: Array, values: Array, geometry: tuple[Array, ...], adding: bool) -> None:
     if on_gpu() and tables.shape[1] == values.shape[1]:
-        from petlens.physics.cuda import carry
+        from petlens.operators.cuda import carry
 
         carry(tables, values, geometry, adding)
     else:

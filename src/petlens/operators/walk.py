@@ -1,10 +1,13 @@
 """The projector's inner loops, written as vector instructions because the compiler makes poor ones.
 
 A line steps from plane to plane of its main axis and touches four voxels in each. `lay` writes, sixteen steps at a
-time, the index of the first voxel to `cells[k]` and the four weights to `weights[4k : 4k + 4]`. `gather` and `scatter`
-then take a step in four to six instructions. Both arrays need room for a whole number of `WIDTH` steps.
+time, the index of the first voxel to `cells[k]` and the four weights to `weights[4k : 4k + 4]`. `gather` and
+`accumulate` then take a step in four to six instructions. Both arrays must hold a whole number of `WIDTH` steps.
+
+`plain_steps` says the same in ordinary Python. Read it first; the tests hold the three to it.
 """
 
+from collections.abc import Iterator
 from functools import reduce
 from typing import Any
 
@@ -18,6 +21,22 @@ FLOAT, WORD, LONG = ir.FloatType(), ir.IntType(32), ir.IntType(64)
 PAIR, QUAD = ir.VectorType(FLOAT, 2), ir.VectorType(FLOAT, 4)
 FLOATS, WORDS = ir.VectorType(FLOAT, WIDTH), ir.VectorType(WORD, WIDTH)
 FAST = ("fast",)
+
+
+def plain_steps(line: tuple[int, ...], course: tuple[float, ...]) -> Iterator[tuple[int, float]]:
+    """Each voxel that a line touches, by its index in the flattened image, with its weight in mm.
+
+    `line` is the number of steps, the first index, and the strides of the main and the two other axes. `course` is
+    (u, du, v, dv, t, dt, step): at step k the line is at (u + k du, v + k dv) on those two, and the time-of-flight
+    kernel weights it by step · (1 − (t + k dt)²)⁵.
+    """
+    (count, first, main, side, up), (u, du, v, dv, t, dt, step) = line, course
+    for k in range(count):
+        (i, a), (j, b) = divmod(u + k * du, 1), divmod(v + k * dv, 1)
+        weight = step * (1 - (t + k * dt) ** 2) ** 5
+        for row, across in ((i, 1 - a), (i + 1, a)):
+            for column, along in ((j, 1 - b), (j + 1, b)):
+                yield int(first + k * main + row * side + column * up), weight * across * along
 
 
 def _lanes(lanes: Any) -> Any:
@@ -107,12 +126,12 @@ def _emit_walk(context: Any, b: Any, signature: Any, arguments: Any) -> Any:
     return reduce(b.fadd, (b.extract_element(summed, WORD(lane)) for lane in range(4)))
 
 
-LINE = types.UniTuple(types.int64, 5)  # steps, first index, and the strides of the main and the two other axes
+LINE = types.UniTuple(types.int64, 5)
 
 
 @intrinsic
 def lay(typing: Any, cells: Any, weights: Any, line: Any, course: Any) -> Any:
-    """`course` is (u, du, v, dv, t, dt, step). Each step is weighted by step · (1 - t²)⁵."""
+    """Store what `plain_steps` yields."""
     return types.void(cells, weights, LINE, types.UniTuple(types.float32, 7)), _emit_lay
 
 
@@ -123,6 +142,6 @@ def gather(typing: Any, image: Any, cells: Any, weights: Any, line: Any) -> Any:
 
 
 @intrinsic
-def scatter(typing: Any, image: Any, cells: Any, weights: Any, line: Any, value: Any) -> Any:
+def accumulate(typing: Any, image: Any, cells: Any, weights: Any, line: Any, value: Any) -> Any:
     """The transpose of `gather`."""
     return types.float32(image, cells, weights, LINE, types.float32), _emit_walk

@@ -1,0 +1,112 @@
+"""The system model on cells of lines in the head's frame, summed over a window's time and poses.
+
+The events in one cell are Poisson, with the mean of the same formula as one pair's. This form gives the sensitivity and
+the Fisher information at a cost that does not depend on the number of events. It has no time of flight.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from petlens.core.compute import Array
+from petlens.core.poses import clustered
+from petlens.core.volume import Grid
+from petlens.model.attenuation import transmission
+from petlens.model.detection import VIEWS
+from petlens.operators.linear import transferred
+from petlens.operators.lines import ALL, LineGrid, obliquity
+from petlens.operators.moving import regrid
+
+if TYPE_CHECKING:
+    from petlens.model.system import SystemModel
+
+FINEST_MM, COARSEST_MM = 2.0, 5.0  # of a cell: no scanner resolves less, and the edge of a head needs no more
+
+
+@dataclass(frozen=True, eq=False)
+class Cells:
+    """For images on `grid`, whose voxels are cubes along the RAS axes. Tables are computed when first used."""
+
+    model: "SystemModel"
+    blocks: Array
+    grid: Grid
+
+    @cached_property
+    def _poses(self) -> tuple[Array, Array]:
+        return clustered(self.model.typical_poses(self.blocks))
+
+    @cached_property
+    def _step_mm(self) -> float:
+        """A whole multiple or fraction of a voxel, so that the two do not beat."""
+        voxel_mm = float(self.grid.voxel_mm[0])
+        return voxel_mm * max(round(FINEST_MM / voxel_mm), 1) / math.ceil(voxel_mm / COARSEST_MM - 1e-6)
+
+    @cached_property
+    def _reaches_mm(self) -> tuple[float, float]:
+        """How far a line through the image may pass from the image's axis, and from the scanner's."""
+        size_mm, matrices = self.grid.voxel_mm * self.grid.shape, self._poses[0]
+        centres_mm = matrices[:, :3, :3] @ self.grid.centre_mm + matrices[:, :3, 3]
+        radius_mm, lean = size_mm[:2].max() / 2 + 2 * self._step_mm, np.hypot(*matrices[:, :2, 2].T).max()
+        return radius_mm, np.hypot(*centres_mm.T[:2]).max() + radius_mm + lean * size_mm[2] / 2
+
+    @cached_property
+    def lines(self) -> LineGrid:
+        """All that cross the image and that the scanner sees at some pose. Their cube lines up with the voxels."""
+        model, grid, step_mm, (radius_mm, reach_mm) = self.model, self.grid, self._step_mm, self._reaches_mm
+        fixed, size_mm = model.detection.gain_on_lines(reach_mm, step_mm)[0], grid.voxel_mm * grid.shape
+        tilt = model.max_slope - model.scanner.max_slope
+        shift_mm = np.abs(self._poses[0][:, 2, 3]).max() + abs(grid.centre_mm[2] - fixed.centre_mm[2])
+        seen_mm = fixed.heights_mm[-1] + shift_mm + (reach_mm - radius_mm) * model.max_slope + tilt * radius_mm
+        beyond_mm = np.clip(seen_mm - size_mm[2] / 2, 0, radius_mm * model.max_slope)
+        cells = np.ceil(size_mm / step_mm - 1e-6).astype(int)
+        slopes = fixed.shape[1] - 2 + 2 * round(tilt / fixed.slope_step)
+        shape = (VIEWS, slopes, int(cells[:2].max()) + 4, int(cells[2]) + 2 * math.ceil(beyond_mm / step_mm))
+        odd = (np.array(shape)[[2, 2, 3]] - cells) % 2
+        return LineGrid(shape, fixed.slope_step, step_mm, grid.centre_mm + odd * step_mm / 2)
+
+    def _summed(self, fixed: LineGrid, density: Array, scale: float) -> Array:
+        """A density over the scanner's lines, as each cell's sum over the poses."""
+        lines, (matrices, shares) = self.lines, self._poses
+        table = regrid(fixed, density, lines, matrices, shares * scale * lines.cell)
+        table *= obliquity(lines.slopes).astype(np.float32)[:, None, None]
+        return table
+
+    def gain(self) -> Array:
+        """That of all pairs in each cell, times the exposure."""
+        fixed = self.model.detection.gain_on_lines(self._reaches_mm[1], self._step_mm)
+        return self._summed(*fixed, self.model.exposure(self.blocks))
+
+    def randoms(self) -> Array:
+        fixed = self.model.detection.randoms_on_lines(self._reaches_mm[1])
+        return self._summed(*fixed, self.model.exposure(self.blocks) * self.model.randoms_per_exposure)
+
+    @cached_property
+    def trues(self) -> Array:
+        """The true counts per unit of line integral: gain · attenuation."""
+        table = self.gain()
+        if self.model.attenuation is not None:
+            table *= transmission(self.lines, self.model.attenuation.mumap)
+        return table
+
+    @cached_property
+    def background(self) -> Array:
+        """The counts of scatter and randoms."""
+        scatter, hardware = self.model.scatter, self.model.detection.hardware
+        if scatter is None:
+            return self.randoms()
+        table = self.gain().clip(0) * regrid(scatter.lines, scatter.table, self.lines)
+        if hardware is not None:
+            table /= (1 + regrid(hardware.lines, hardware.table - 1, self.lines, *self._poses)).clip(0.01)
+        return table + self.randoms()
+
+    def project(self, image: Array, views: slice = ALL) -> Array:
+        """Line integrals of an image on `grid`, in its unit times mm."""
+        return self.lines.project(transferred(image, self.grid, self.lines.cube), views)
+
+    def backproject(self, table: Array) -> Array:
+        """The transpose of `project`."""
+        volumes = np.float32((self.grid.voxel_mm[0] / self.lines.step_mm) ** 3)
+        return transferred(self.lines.backproject(table), self.lines.cube, self.grid) * volumes

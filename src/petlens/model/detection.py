@@ -1,0 +1,96 @@
+"""What stays still while the head moves: the detectors, their efficiency, the bed and coils, and where randoms fall."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from scipy import ndimage
+
+from petlens.core.compute import Array
+from petlens.core.efficiency import Efficiency
+from petlens.core.scanner import Scanner
+from petlens.model.attenuation import Attenuation
+from petlens.model.pairs import pair_weights, summed_in_bins, summed_on_lines
+from petlens.operators.binning import Binning
+from petlens.operators.lines import LineGrid
+from petlens.operators.moving import read_moved, regrid
+
+VIEWS = 127  # a prime, which cannot resonate with the number of detector blocks
+SLOPE_STEP, MOST_SLOPE_STEPS = 0.06, 12  # to either side. Finer steps change no sensitivity by 0.1%
+COARSE_MM = 4.0  # one table at this step serves all coarser images
+# On its way to a voxel, a table is interpolated twice more than an event is, which adds a variance of 1/3 cell². Left
+# in, it would turn the gaps between blocks into rings in the image.
+SHARPEN = np.array([-1, 8, -1]) / 6
+
+
+@dataclass(frozen=True, eq=False)
+class Detection:
+    """A pair's *gain*, in mm², turns a line integral of annihilations per mm³ into counts:
+
+        gain = solid angle · efficiency · live fractions · the hardware's transmission
+
+    `randoms` gives the share of all random coincidences that falls on a pair. Both come in three forms: by pair, in the
+    bins of a sinogram, and as densities over lines.
+    """
+
+    scanner: Scanner
+    efficiency: Efficiency
+    randoms: Efficiency
+    hardware: Attenuation | None = None
+    live_fractions: Array | float = 1.0
+    _tables: dict[str, tuple[LineGrid, Array]] = field(default_factory=dict, init=False, repr=False)
+
+    @property
+    def _weights(self) -> Efficiency:
+        unit = self.scanner.central_share**0.5 if self.efficiency.measured else 1.0
+        return self.efficiency.scaled(self.live_fractions * unit)
+
+    def of_pairs(self, first: Array, second: Array) -> tuple[Array, Array, Array]:
+        """Gain, the hardware's transmission alone, and randoms, for arrays of detector indices."""
+        gain, passed = pair_weights(self.scanner, self._weights, first, second), np.ones(len(first), np.float32)
+        if self.hardware is not None:
+            positions_mm = np.ascontiguousarray(self.scanner.positions_mm.T)
+            passed = self.hardware.at(positions_mm.take(first, 1), positions_mm.take(second, 1))
+        return gain * passed, passed, self.randoms.of_pairs(first, second)
+
+    def in_bins(self, binning: Binning) -> tuple[Array, Array]:
+        """Gain and randoms, as flattened sinograms."""
+        gain = summed_in_bins(binning, self._weights)
+        if self.hardware is not None:
+            gain *= (
+                1 + read_moved(self.hardware.lines, self.hardware.table[None] - 1, binning.bundles, np.eye(4)).ravel()
+            )
+        return gain, summed_in_bins(binning, self.randoms)
+
+    def gain_on_lines(self, reach_mm: float, step_mm: float = COARSE_MM) -> tuple[LineGrid, Array]:
+        """The density of gain within `reach_mm` of the axis, or further. A perfect scanner has 1/2π."""
+        kind, step_mm = ("coarse", COARSE_MM) if step_mm >= COARSE_MM else ("fine", step_mm)
+        lines = self._lines(reach_mm, step_mm)
+        if not self._holds(kind, lines):
+            self._tables.pop(kind, None)
+            table = summed_on_lines(self.scanner, self._weights, lines)
+            for view in table:
+                view[...] = ndimage.correlate1d(ndimage.correlate1d(view, SHARPEN, 1), SHARPEN, 2)
+            if self.hardware is not None:
+                table *= 1 + regrid(self.hardware.lines, self.hardware.table - 1, lines)
+            self._tables[kind] = lines, table
+        return self._tables[kind]
+
+    def randoms_on_lines(self, reach_mm: float) -> tuple[LineGrid, Array]:
+        """The density of the share of the randoms, per mm² and steradian."""
+        if not self._holds("randoms", lines := self._lines(reach_mm, COARSE_MM)):
+            self._tables["randoms"] = lines, summed_on_lines(self.scanner, self.randoms, lines)
+        return self._tables["randoms"]
+
+    def _holds(self, kind: str, lines: LineGrid) -> bool:
+        kept = self._tables[kind][0] if kind in self._tables else None
+        return kept is not None and kept.step_mm == lines.step_mm and kept.shape[2] >= lines.shape[2]
+
+    def _lines(self, reach_mm: float, step_mm: float) -> LineGrid:
+        """With a border that no pair reaches. A cell spans at least half of the lattice, or pairs would show singly."""
+        scanner, step_mm = self.scanner, max(step_mm, float(self.scanner.lattice_mm.max()) / 2)
+        reach_mm = min(reach_mm, scanner.reach_mm + step_mm)
+        steepest, low_mm, high_mm = scanner.extent(min(reach_mm, 0.7 * scanner.radius_mm))
+        slope_step = max(SLOPE_STEP, steepest / MOST_SLOPE_STEPS)
+        slopes, offsets = 2 * int(steepest / slope_step) + 5, 2 * int(reach_mm / step_mm) + 6
+        shape = (VIEWS, slopes, offsets, int((high_mm - low_mm) / step_mm) + 8)
+        return LineGrid(shape, slope_step, step_mm, np.array([0, 0, (low_mm + high_mm) / 2]))

@@ -1,1 +1,0 @@
-"""What a scanner counts: lines, efficiency, attenuation, randoms and scatter."""
