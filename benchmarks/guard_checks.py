@@ -91,7 +91,10 @@ class Trial:
 
 
 def _poses(trial):
-    true, measured = trial.poses, measure(trial.scan, trial.scan.blocks())
+    true, measured = (
+        trial.poses,
+        measure(petlens.SystemModel.of(trial.scan, hardware=trial.hardware), trial.scan.blocks()),
+    )
     if measured is None:
         return
     honest = {"true": true, "1 mm of jitter": trial.with_error(0.3), "1 mm of drift": trial.with_error(10)}
@@ -109,13 +112,14 @@ def _poses(trial):
 
 
 def _maps(trial):
-    scan, supplied = trial.scan, Supplied(trial.poses, hardware=trial.hardware, tracked=True)
-    corrections = corrections_for(scan, supplied, (0, scan.duration_s), Judge(list(INPUTS)))
+    scan, supplied = trial.scan, Supplied(trial.poses, tracked=True)
+    model = petlens.SystemModel.of(scan, hardware=trial.hardware)
+    corrections = corrections_for(model, supplied, (0, scan.duration_s), Judge(list(INPUTS)))
     surveyed = survey(corrections.model, scan.blocks())
     ends, flipped = Ends.of(surveyed), Ends.of(surveyed.holding(surveyed.data[::-1, :, ::-1]))
     yield "orientation", "true", True, examine_orientation(ends, "HFS").strain, None
     yield "orientation", "feet first", False, examine_orientation(flipped, "FFS").strain, None
-    emission = Emission.of(corrections.model, scan.blocks(), corrections.head)
+    emission = Emission.of(corrections.model, scan.blocks())
     maps = {"true": trial.mumap, "displaced": trial.mumap.moved(trial.displacement())}
     for case, mumap in (maps | {case: trial.stretched(trial.mumap, *by) for case, by in WRONG_SHAPES.items()}).items():
         verdict, used, _ = examine_mumap(emission, mumap, np.eye(4), ends.shows_skin, True)

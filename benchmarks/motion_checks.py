@@ -48,10 +48,11 @@ def bound(bench):
         activity.grid, [np.argwhere(each) for each in changes], [each[each != 0] for each in changes], np.zeros(6), 6
     )
     scan, points_mm = petlens.read_scan(bench.scan("still")), bench.regions().centroids_mm
-    model = CountModel(scan.scanner, activity, mumap, activity.bounds_mm(12), 0.25, 0.2, 56)
+    planned = petlens.SystemModel.planned(scan.scanner)
+    model = CountModel.of(planned, activity, mumap, activity.bounds_mm(12), petlens.Plan(1, 0.25, directions=56))
     covariance = np.linalg.inv(3e5 * fisher_pass(model, patterns, np.empty((0, 3)), 1.0).fisher)
     errors = np.random.default_rng(0).multivariate_normal(np.zeros(6), covariance, 5000)
-    measured = track(scan, short_frames(scan, 1.0))
+    measured = track(petlens.SystemModel.of(scan), short_frames(scan, 1.0))
     found = bench.score(measured.in_scanner(measured.measured), "still")["mmd"]
     print(f"MMD per frame: bound {mmd_mm(errors, 0 * errors, points_mm):.3f}, tracker {found:.3f}")
 
@@ -65,7 +66,7 @@ def tof(bench):
     scan = petlens.read_scan(path)
     for timing_ps in (scan.scanner.tof_fwhm_ps, None):
         scan.scanner = replace(scan.scanner, tof_fwhm_ps=timing_ps)
-        measured = track(scan, short_frames(scan, 1.0))
+        measured = track(petlens.SystemModel.of(scan), short_frames(scan, 1.0))
         truth = read_pose_table(bench.trace("40073")).at(measured.measured.middle_s)
         found = measured.in_scanner(measured.measured), measured.smoothed()
         aligned = [poses.composed(np.eye(4), reference_change(poses.parameters, truth)) for poses in found]

@@ -16,7 +16,13 @@ import petlens
 from petlens.core.compute import threads
 from petlens.io.listmode import petlink
 from petlens.io.scans import read_norm
-from petlens.model.pairs import pair_efficiency
+
+
+def stir_environment(bench):
+    return os.environ | {
+        "STIR_CONFIG_DIR": str(bench.peers / "share/STIR-6.3/config"),
+        "OMP_NUM_THREADS": str(threads()),
+    }
 
 
 def stir_seconds(bench, header):
@@ -36,11 +42,7 @@ def stir_seconds(bench, header):
     (folder / "job.par").write_text(
         "lm_to_projdata Parameters:=\n" + "".join(f"{key} := {value}\n" for key, value in keys.items()) + "End :=\n"
     )
-    environment = os.environ | {
-        "STIR_CONFIG_DIR": str(bench.peers / "share/STIR-6.3/config"),
-        "OMP_NUM_THREADS": str(threads()),
-    }
-    return measured_process([bench.peers / "bin/lm_to_projdata", "job.par"], cwd=folder, env=environment)[0]
+    return measured_process([bench.peers / "bin/lm_to_projdata", "job.par"], cwd=folder, env=stir_environment(bench))[0]
 
 
 def peer_projector(bench, grid, starts_mm, ends_mm):
@@ -92,17 +94,14 @@ def norm(bench):
         cwd=folder,
         check=True,
         capture_output=True,
-        env=os.environ | {"STIR_CONFIG_DIR": str(bench.peers / "share/STIR-6.3/config")},
+        env=stir_environment(bench),
     )
     theirs = np.fromfile(folder / "efficiency.s", "<f4")
     bins = np.arange(petlink.PLANE_BINS).reshape(252, 1, 344)  # STIR stores each segment by view, plane and radial bin
     segments = [bins + np.arange(*planes)[:, None] * petlink.PLANE_BINS for planes in ((64, 127), (0, 64), (127, 190))]
     addresses = np.concatenate(segments, axis=None).astype("u4")
-    ours = pair_efficiency(
-        scanner,
-        read_norm(bench.shared / "data/mmr/norm.n").efficiency(scanner),
-        *petlink.decode(addresses, delayed=True),
-    )
+    efficiency = read_norm(bench.shared / "data/mmr/norm.n").efficiency(scanner)
+    ours = efficiency.of_pairs(*petlink.decode(addresses, delayed=True))
     yield (
         "Norm efficiencies of 16 M bins, largest difference",
         f"{np.abs(ours - theirs.ravel()).max():.0e}",

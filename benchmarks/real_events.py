@@ -6,7 +6,7 @@ import petlens
 from petlens.core.poses import LEVERS_MM, brain_points_mm, displacement_mm, move, to_matrices
 from petlens.core.scan import Events
 from petlens.io.listmode.mmr_writer import write_mmr
-from petlens.operators.binning import centre_of_counts
+from petlens.tracking.sinograms import centre_of_counts
 
 HALF_S = 0.3065
 MOVES = ([3, 4, 0, 0, 0, 4], [2.9, 2.9, -2.9, 2.3, -2.3, 2.3], [0, 3, 4, 4, 0, 0])  # mm and degrees

@@ -5,9 +5,12 @@ from bench import timed
 
 import petlens
 from petlens.core.compute import each, threads
+from petlens.core.head import Head
 from petlens.core.volume import Grid
+from petlens.detectability.analysis import analyse
 from petlens.detectability.counts import CountModel
 from petlens.detectability.fisher import information
+from petlens.io.images.nifti import read_nifti
 from petlens.operators.joseph import Projector
 from petlens.tracking.sinograms import short_frames
 from petlens.tracking.tracker import REACHES_MM, Tracker
@@ -31,15 +34,15 @@ def scaling(bench):
     images = {name: head / f"{name}.nii.gz" for name in ("labels", "activity", "mumap")}
 
     def detect():
-        result = petlens.detect(**images, scanner="mmr", events=1e7)
-        return result.analyses[0], result.table, result.hidden_contrast
+        return petlens.detect(**images, scanner="mmr", events=1e7)
 
-    analysis, frames = detect()[0], short_frames(scan, 1.0)
-    span_mm = analysis.head.regions.labels.bounds_mm(10.0)
-    model = CountModel(scan.scanner, analysis.head.activity, analysis.head.mumap, span_mm, 0.3, 0.2, 224)
+    still, frames, plan = petlens.SystemModel.of(scan), short_frames(scan, 1.0), petlens.Plan(1e7)
+    volumes = [read_nifti(images[name]) for name in ("activity", "mumap")]
+    analysis = analyse(Head(bench.regions(), *volumes), still, plan)
+    model = CountModel.of(still, *volumes, analysis.head.regions.labels.bounds_mm(10.0), plan)
     events, grid = scan.read(scan.blocks(0, 5)), Grid.centred((110, 120, 120), 2.0, np.zeros(3))
     lines = [np.ascontiguousarray(scan.scanner.positions_mm[ends].T) for ends in (events.first, events.second)]
-    tracker, periods = Tracker(scan, frames), np.arange(180).reshape(12, -1)
+    tracker, periods = Tracker.started(still, frames), np.arange(180).reshape(12, -1)
     kernels = {
         "histogram": lambda: each(lambda blocks: frames.binning.histogram(scan, blocks), scan.batches(scan.blocks())),
         "projector": lambda: Projector(grid).back(Projector(grid).forward(np.ones(grid.shape), *lines), *lines),

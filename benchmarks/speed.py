@@ -16,13 +16,9 @@ import petlens
 from petlens.core.volume import Grid
 from petlens.io.images.nifti import read_nifti, write_nifti
 from petlens.io.listmode import petlink
-from petlens.judging.verdict import Judge
+from petlens.model.em import SUBSETS, Schedule, osem
 from petlens.operators.joseph import Projector
-from petlens.model.em import SUBSETS, Likelihood, Schedule, osem
-from petlens.model.field import image_grid, with_scatter
-from petlens.model.cells import sensitivity
 from petlens.tracking.sinograms import short_frames
-from petlens.workflows.steps.corrections import Supplied, corrections_for
 
 SPAN_11_LINES = 344 * 252 * 837
 HISTOGRAM = (
@@ -101,15 +97,11 @@ def projector(bench):
         theirs / ours,
     )
     scan, mumap = petlens.read_scan(bench.scan("still100")), read_nifti(bench.head() / "mumap.nii.gz")
-    corrections = corrections_for(scan, Supplied(mumap=mumap, align_mumap=False), (0, scan.duration_s), Judge())
-    blocks = scan.blocks()
-    model = with_scatter(corrections.model, blocks, corrections.head)[0]
-    likelihood = Likelihood(model, sensitivity(model, blocks, image_grid(model, corrections.head, 2.0)))
-    ours_s = timed(lambda: osem(likelihood, blocks, Schedule(SUBSETS, 1)))[0]
-    terms = model.terms(scan.read(blocks[:2000]))
-    theirs_s = scan.prompts.sum() * sum(
-        peer_projector(bench, Grid.centred((128, 128, 128), 2.0, np.zeros(3)), terms.starts_mm, terms.ends_mm)
-    )
+    likelihood = petlens.system_model(scan, mumap=mumap).likelihood()
+    assert likelihood.sensitivity.any()  # made before the clock starts, since the peer's figure holds none
+    ours_s = timed(lambda: osem(likelihood, Schedule(SUBSETS, 1)))[0]
+    terms = likelihood.model.terms(scan.read(scan.blocks()[:2000]))
+    theirs_s = scan.prompts.sum() * sum(peer_projector(bench, likelihood.grid, terms.starts_mm, terms.ends_mm))
     yield (
         "One OSEM iteration, 30 M prompts, from the file",
         f"{ours_s:.1f} s",

@@ -3,13 +3,15 @@
 from bench import Bench
 from cohort_check import cohort
 from detect_checks import information, paper
+from geometry_checks import geometry
 from guard_checks import guards, guards_design
 from image_checks import audit, audit_long, audit_own, audit_seeds, recon
 from motion_checks import bound, mr, regression, study, tof, tracker
 from real_events import real
+from stir_checks import stir
 
 MOTION = regression, tracker, bound, real, tof, mr, study
-IMAGES = recon, audit, audit_seeds, audit_long, audit_own
+IMAGES = recon, geometry, stir, audit, audit_seeds, audit_long, audit_own
 CHECKS = {check.__name__: check for check in (*MOTION, information, paper, *IMAGES, guards, guards_design, cohort)}
 
 

@@ -15,8 +15,8 @@ ROOT = Path(__file__).resolve().parents[1]
 FAULTS = {
     "mirrored scanner": (
         "core/scanner.py",
-        "[-radius_mm * np.sin",
-        "[radius_mm * np.sin",
+        "[-np.sin(angle)",
+        "[np.sin(angle)",
         "test_conventions",
     ),
     "order of rotations": ("core/poses.py", 'from_euler("xyz"', 'from_euler("XYZ"', "pose_convention"),
@@ -27,12 +27,7 @@ FAULTS = {
         "axis).T[:, ::-1]\n                shown",
         "test_conventions",
     ),
-    "attenuation per metre": (
-        "model/attenuation.py",
-        "table *= -0.1",
-        "table *= -0.01",
-        "test_conventions",
-    ),
+    "attenuation per metre": ("model/attenuation.py", "MM_PER_CM = 10.0", "MM_PER_CM = 100.0", "test_conventions"),
     "reversed time of flight": ("operators/rays.py", "f(0.5) + tof_mm[n]", "f(0.5) - tof_mm[n]", "test_projectors"),
     "inverted pose": (
         "model/system.py",
@@ -41,11 +36,13 @@ FAULTS = {
         "run_restores",
     ),
     "dropped randoms": ("model/system.py", "terms.randoms / np", "0 * terms.randoms / np", "randoms_add"),
-    "dropped scatter": (
-        "model/system.py",
-        "values += self.scatter",
-        "values += 0 * self.scatter",
-        "run_restores",
+    "dropped scatter": ("model/system.py", "(values + scatter)", "(values + 0 * scatter)", "run_restores"),
+    "square law": ("core/scanner.py", "(square * square)", "(square * 4e4)", "test_geometry"),
+    "lines to the crystal's middle": (
+        "io/listmode/crystals.py",
+        "self.depths_mm / 2 - depths_mm",
+        "0 * depths_mm",
+        "test_geometry",
     ),
     "growth for decay": (
         "core/scan.py",
@@ -61,11 +58,11 @@ FAULTS = {
     ),
     "unattenuated information": (
         "detectability/counts.py",
-        "np.exp(-mass /",
-        "np.exp(-0 * mass /",
-        "sum_over_all_bins",
+        "gain * model.transmission(*lines)",
+        "gain",
+        "over_all_bins",
     ),
-    "reversed audit": ("auditing/scores.py", "*point_mm, z[peak]", "*point_mm, -z[peak]", "invented"),
+    "reversed audit": ("auditing/scores.py", "*point_mm, float(z[peak])", "*point_mm, -float(z[peak])", "invented"),
     "live formula": ("io/tables/delimited.py", '"\'" + text if', "text if", "test_tables"),
 }
 

@@ -23,7 +23,7 @@ from petlens.io.images import mr, volumes
 from petlens.io.images.nifti import write_nifti
 from petlens.io.poses.realignments import read_realignment, write_itk
 from petlens.io.tables import region_tables
-from petlens.operators.binning import Binning
+from petlens.operators.binning import binning_for
 
 TOKENS = [b"nan", b"-1", b"1e999", b"99999999999", b"0", b"\0", b'"', b"\n", b",", b"\xff\xff\xff\x7f", b"\xff" * 9]
 
@@ -44,7 +44,7 @@ def image(path):
     volumes.as_labels(found)
 
 
-BINNING = Binning(scanner_file.read_scanner("mmr"), np.zeros(3), 150, 20, 4, 3)
+BINNING = binning_for(scanner_file.read_scanner("mmr"), np.zeros(3), 20, (4, 3, 16))
 
 
 def targets(folder):

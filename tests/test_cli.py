@@ -9,7 +9,6 @@ import pytest
 
 import petlens
 from petlens.options import COMMANDS, OPTIONS, parser
-from petlens.workflows import run as run_module
 
 
 def python(code, *arguments, **environment):
@@ -60,10 +59,8 @@ def test_numbers_as_people_type_them(typed):
 def test_every_option_reaches_a_parameter():
     taken = {
         name: set(inspect.signature(getattr(petlens, name)).parameters)
-        for name in ("demo", "info", "motion", "recon", "detect", "audit", "simulate", "bids")
+        for name in ("demo", "info", "motion", "recon", "detect", "audit", "run", "simulate", "bids")
     }
-    taken["detect"] |= set(inspect.signature(petlens.Plan).parameters)
-    taken["run"] = {*taken["recon"], "mr", *run_module.MOTION_OPTIONS, *run_module.PLAN_OPTIONS}
     taken["bids"] |= taken["run"] | {"use_mr"}
     own = {"output", "json", "axes", "poses_format", "poses_image", "poses_times", "tr_s", "mr_start_s"}
     own |= {"orientation", "isotope"}

@@ -10,8 +10,10 @@ from scipy import ndimage, special, stats
 
 import petlens
 from petlens.cli import main
+from petlens.core.head import Head
 from petlens.core.poses import to_matrices
 from petlens.core.scanner import ring_scanner
+from petlens.detectability.analysis import analyse
 from petlens.detectability.motion_cost import dose_kept
 from petlens.io.images.nifti import read_nifti, write_nifti
 
@@ -52,7 +54,7 @@ def brute(ball_head):
     indices = (
         (labels.grid.to_indices((one + other)[:, None] / 2 + along[:, None] * steps_mm[:, None]) + 8).reshape(-1, 3).T
     )
-    part = detect(ball_head).analyses[0].subregions().data == 1
+    part = detect(ball_head).subregions.data == 1
     images = [mumap.data, activity.data, *(activity.data * mask for mask in (labels.data == 1, labels.data == 2, part))]
     blurred = [ndimage.gaussian_filter(np.pad(image, 8), np.sqrt((9 / 2.3548) ** 2 - 4 / 12) / 2) for image in images]
     mu, *profiles = (4 * ndimage.map_coordinates(image, indices, order=1).reshape(len(one), -1) for image in blurred)
@@ -131,6 +133,9 @@ def test_information_obeys_its_laws(ball_head, scatter, randoms, fwhm_mm, tof_fw
 def test_columns_agree_with_each_other_and_the_map(ball_head):
     result = detect(ball_head, contrast=0.05)
     table = result.table
+    assert result.fisher_table.loc["region 1", "region 1"] * table["uptake"][0] ** 2 == pytest.approx(
+        table["information"][0]
+    )
     again = detect(ball_head, contrast=0.05, events=table["events_needed"][0]).table
     assert (again["power"][0], again["detectable_contrast"][0]) == pytest.approx((0.8, 0.05), rel=1e-3)
     np.testing.assert_allclose(table["hidden_contrast"] / table["hidden_contrast_taylor"], 1.23, rtol=0.01)
@@ -139,7 +144,7 @@ def test_columns_agree_with_each_other_and_the_map(ball_head):
     )
     centre = np.round(result.hidden_contrast.grid.to_indices(np.array([[-12.0, 0, 0]]))[0]).astype(int)
     assert result.hidden_contrast.data[tuple(centre)] == pytest.approx(table["hidden_contrast"][0], rel=0.06)
-    values, changes = result.analyses[0].weakest_changes(np.ones(2, bool), 1)
+    values, changes = result.weakest_information, result.weakest_changes[["change_1"]].to_numpy()
     relative = result.fisher * np.outer(table["uptake"], table["uptake"])
     assert (
         changes[:, 0] @ relative @ changes[:, 0]
@@ -149,7 +154,8 @@ def test_columns_agree_with_each_other_and_the_map(ball_head):
 
 
 def test_the_dose_kept_falls_as_motion_grows(ball_head):
-    analysis = detect(ball_head).analyses[0]
+    head = Head(petlens.Regions(ball_head[0]), *ball_head[1:])
+    analysis = analyse(head, petlens.SystemModel.planned(SMALL), petlens.Plan(1e6, scatter_fraction=0))
     kept = [
         dose_kept(analysis, to_matrices([[0] * 6, [mm, 0, 0, 0, 0, 0]]), np.full(2, 0.5))[0] for mm in (0, 3, 8, 16)
     ]

@@ -166,7 +166,7 @@ def test_a_ge_list_is_counted_and_decoded(cases, name, scanner, crystals, tmp_pa
     assert (found.scanner, found.prompts, found.duration_s, found.isotope) == (scanner, 3, 2, "F-18")
     assert (events.first[0], events.second[0]) == (10 * crystals, 3 * crystals + crystals // 2)
     np.testing.assert_allclose(events.tof_mm, np.array([50, -50, 100]) * 13e-12 * 3e11 / 2, rtol=0.003)
-    assert "randoms from singles" in refused("recon", path, "-o", tmp_path)
+    assert "the patient's left" in refused("recon", path, "-o", tmp_path)
 
 
 @pytest.mark.parametrize(("name", "cause"), [("compressed", "unglepl"), ("rdf10", "RDF10")])

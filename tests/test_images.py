@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from makers import restored, write_slices
 
+import petlens
 from petlens import InputError
 from petlens.core.poses import to_matrices
 from petlens.core.scan import Acquisition
@@ -82,7 +83,9 @@ def test_attenuation_is_the_same_on_any_grid(ball_head):
     )
     for version in (mumap, restored(mumap, "ILP"), resample(mumap, odd), resample(mumap, oblique)):
         np.testing.assert_allclose(
-            Attenuation.of(version, 0.3, 2.0).at(starts, ends), np.exp(-0.0096 * np.array([64, 68])), rtol=0.012
+            Attenuation.of(version, petlens.read_scanner("mmr"), 0.3, 2.0).at(starts, ends),
+            np.exp(-0.0096 * np.array([64, 68])),
+            rtol=0.012,
         )
 
 

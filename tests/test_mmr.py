@@ -11,7 +11,6 @@ import petlens
 from petlens.cli import main
 from petlens.io.listmode import mmr, petlink
 from petlens.io.scans import read_norm
-from petlens.model.pairs import pair_efficiency
 
 TAG = 1 << 31
 
@@ -199,5 +198,5 @@ def test_norm_follows_its_published_formula(shared, sample):
             / axial[start + r1 + r2 - max(0, 11 * group - 5)]
         )
     efficiency = read_norm(shared / "data/mmr/norm.n").efficiency(scanner)
-    np.testing.assert_allclose(pair_efficiency(scanner, efficiency, first, second), expected, rtol=1e-5)
-    np.testing.assert_allclose(pair_efficiency(scanner, efficiency, second, first), expected, rtol=1e-5)
+    np.testing.assert_allclose(efficiency.of_pairs(first, second), expected, rtol=1e-5)
+    np.testing.assert_allclose(efficiency.of_pairs(second, first), expected, rtol=1e-5)

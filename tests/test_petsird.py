@@ -8,7 +8,6 @@ from petsird.helpers import get_detection_efficiency
 
 import petlens
 from petlens.core.volume import Grid, Volume
-from petlens.model.pairs import pair_efficiency
 
 MODULES, ELEMENTS, ENERGIES = 12, 8, 2
 EDGES_MM = np.linspace(-150, 150, 11, dtype="f4")
@@ -125,12 +124,12 @@ def test_events_equal_the_packages_own(written, kind):
 
 
 def test_geometry_and_axes(written):
-    in_file = np.array([2.0, 202.0, -2.0])  # element 1 of module 3, which is turned by 90°
+    in_file = np.array([2.0, 201.884, -2.0])  # element 1 of module 3, turned by 90°; photons stop 1.884 of 4 mm in
     np.testing.assert_allclose(
         petlens.read_scan(written).scanner.positions_mm[3 * ELEMENTS + 1], in_file * (-1, -1, 1), atol=1e-3
     )
     np.testing.assert_allclose(
-        petlens.read_scan(written, "ARI").scanner.positions_mm[3 * ELEMENTS + 1], [202, 2, 2], atol=1e-3
+        petlens.read_scan(written, "ARI").scanner.positions_mm[3 * ELEMENTS + 1], [201.884, 2, 2], atol=1e-3
     )
 
 
@@ -142,7 +141,7 @@ def test_efficiencies_are_proportional_to_the_packages(written):
         sum(get_detection_efficiency(information, (0, 0), int(2 * a + i), int(2 * b + j)) for i, j in np.ndindex(2, 2))
         for a, b in zip(first[distinct], second[distinct])
     ]
-    ours = pair_efficiency(scan.scanner, scan.efficiency(), second[distinct].astype("u4"), first[distinct].astype("u4"))
+    ours = scan.efficiency().of_pairs(second[distinct].astype("u4"), first[distinct].astype("u4"))
     np.testing.assert_allclose(ours / ours.sum(), theirs / np.sum(theirs), rtol=1e-4)
 
 
@@ -207,7 +206,7 @@ def test_empty_module_pair_tables_count_as_one(tmp_path):
     crystals = np.reshape(scanner.detection_efficiencies.detection_bin_efficiencies, (-1, ENERGIES)).sum(1)
     first, second = np.arange(8, dtype="u4"), np.arange(48, 56, dtype="u4")
     found, expected = (
-        pair_efficiency(scan.scanner, scan.efficiency(), first, second),
+        scan.efficiency().of_pairs(first, second),
         crystals[first] * crystals[second],
     )
     np.testing.assert_allclose(found / found.sum(), expected / expected.sum(), rtol=1e-4)

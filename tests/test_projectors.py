@@ -1,14 +1,16 @@
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 
 from petlens.core.poses import move, to_matrices
-from petlens.core.volume import Grid, Volume
-from petlens.io.scanner_file import read_scanner
+from petlens.core.volume import Grid
 from petlens.operators.binning import Bundles
 from petlens.operators.joseph import Projector, field_of_view
 from petlens.operators.lines import LineGrid
-from petlens.operators.moving import add_moved, read_moved
-from petlens.model.randoms import singles_from_fans
+from petlens.operators.moving import read_moved
+from petlens.operators.walk import plain_steps
 
 CENTRE_MM, SIGMA_MM = np.array([8.0, -5.0, 3.0]), 9.0
 GRIDS = [
@@ -67,16 +69,6 @@ def test_time_of_flight_weights_by_the_distance_along_the_line():
     np.testing.assert_allclose(Projector(grid, 20.0).forward(blob(grid), ends, starts, -tof_mm), found, atol=1e-4)
 
 
-@pytest.mark.parametrize("grid", GRIDS)
-@pytest.mark.parametrize("tof_sigma_mm", [None, 15.0])
-def test_back_projection_is_the_adjoint(grid, tof_sigma_mm):
-    random, projector = np.random.default_rng(2), Projector(grid, tof_sigma_mm)
-    image, values, lines = random.random(grid.shape), random.random(4000), (*some_lines(), random.normal(0, 30, 4000))
-    assert projector.forward(image, *lines) @ values == pytest.approx(
-        np.vdot(image, projector.back(values, *lines)), rel=1e-5
-    )
-
-
 def test_rounding_loses_nothing_in_the_field_of_view():
     grid, (starts, ends) = GRIDS[0], some_lines()
     image, lines = field_of_view(grid).astype("f4"), (starts * 2, ends * 2)
@@ -90,23 +82,53 @@ def test_tables_over_lines_follow_a_moved_object():
         LineGrid((48, 9, 60, 60), 0.1, 2.0, np.array([4.0, -3.0, 1.0])),
         to_matrices([3, -4, 2, 0.1, -0.05, 0.3]),
     )
-    table = lines.project(Volume(blob(lines.cube), lines.cube.affine))
+    table = lines.project(blob(lines.cube))
     starts, ends = some_lines(steepness=0.03)
     flat = np.abs(ends[2] - starts[2]) < 150
     np.testing.assert_allclose(
         lines.look_up(table, starts, ends)[flat], blob_integrals(starts, ends)[0][flat], atol=0.5
     )
     target = LineGrid((10, 3, 50, 50), 0.15, 2.0, np.zeros(3))
-    expected = target.project(Volume(blob(target.cube, move(pose, CENTRE_MM[None])[0]), target.cube.affine))
+    expected = target.project(blob(target.cube, move(pose, CENTRE_MM[None])[0]))
     found = read_moved(lines, table[None], Bundles.of(target), np.linalg.inv(pose))
     np.testing.assert_allclose(found.reshape(10, 50, 3, 50).swapaxes(1, 2), expected, atol=0.4)
-    sums, values = np.zeros_like(table[None]), np.random.default_rng(3).random(found.shape, "f4")
-    add_moved(lines, sums, Bundles.of(target), np.linalg.inv(pose), values)
-    assert np.vdot(sums.astype(float), table) == pytest.approx(np.vdot(found.astype(float), values), rel=1e-5)
 
 
-def test_crystal_efficiencies_come_back_from_fan_sums():
-    scanner, random = read_scanner("signa"), np.random.default_rng(4)
-    truth = random.normal(1, 0.05, (448, 45))
-    found = singles_from_fans(scanner, random.poisson(20_000 * truth * np.linspace(0.8, 1.2, 45)).astype(float))
-    assert (found.efficiency / truth)[:, 8:-8].std() < 0.015
+def test_the_vector_kernels_do_what_the_plain_version_says():
+    random, projector = np.random.default_rng(2), Projector(GRIDS[1], 15.0)
+    rays = projector.rays(*some_lines(60), random.normal(0, 10, 60).astype("f4"))
+    image, values, sums = (
+        projector.padded(random.random(GRIDS[1].shape)),
+        random.random(len(rays.order)),
+        projector.padded(),
+    )
+    matrix, strides = np.zeros((len(rays.order), image.size), "f4"), np.array(image.strides) // 4
+    for weights, (axis, first, count, u, du, v, dv, step, t, dt) in zip(matrix, rays.rows.astype(float)):
+        main, others = strides[int(axis)], np.delete(strides, int(axis))
+        for index, weight in plain_steps((int(count), first * main, main, *others), (u, du, v, dv, t, dt, step)):
+            weights[index] += weight
+    assert set(rays.rows[:, 0]) == {0, 1, 2}
+    np.testing.assert_allclose(projector.integrals(rays, image), matrix @ image.ravel(), rtol=1e-4)
+    projector.add(rays, values, sums)
+    np.testing.assert_allclose(sums.ravel(), values.astype("f4") @ matrix, atol=1e-6)
+
+
+def test_cells_of_lines_keep_an_even_image_even():
+    lines = LineGrid((6, 3, 40, 12), 0.05, 2.0, np.zeros(3))  # two of the views are at 45°
+    np.testing.assert_allclose(lines.backproject(np.ones(lines.shape))[12:-12, 12:-12, 3:-3], 36, rtol=0.002)
+    disc = np.clip(15.5 - np.hypot(*lines.cube.coordinates_mm()[:2]) / 2, 0, 1)
+    chords_mm = 2 * np.sqrt(30**2 - lines.offsets_mm[8:-8] ** 2)
+    np.testing.assert_allclose(lines.project(disc)[:, 1, 8:-8, 6], np.tile(chords_mm, (6, 1)), rtol=0.015)
+
+
+def test_a_kernel_is_compiled_again_when_what_it_imports_changes(tmp_path):
+    (tmp_path / "outer.py").write_text(
+        "from petlens.core.compute import kernel\nfrom inner import STEP, inner\n"
+        "@kernel\ndef outer():\n    return inner() + STEP\nprint(outer())"
+    )
+    for step, value in ((1, 10), (2, 10), (2, 20)):
+        source = f"from petlens.core.compute import kernel\nSTEP = {step}\n@kernel\ndef inner():\n    return {value}"
+        (tmp_path / "inner.py").write_text(source)
+        done = subprocess.run([sys.executable, "-B", "outer.py"], cwd=tmp_path, capture_output=True, check=True)
+        assert int(done.stdout) == step + value
+    assert list(tmp_path.rglob("outer.outer*.nbi"))

@@ -11,11 +11,9 @@ from petlens.core.poses import to_matrices
 from petlens.imaging.resampling import coarsen, region_means, smooth
 from petlens.io.images.nifti import read_nifti
 from petlens.io.scans import read_norm
-from petlens.judging.verdict import Judge
 from petlens.simulation.head import synthetic_head
 from petlens.workflows import run as run_module
 from petlens.workflows.results.planned import planned_files
-from petlens.workflows.steps.corrections import Supplied, corrections_for
 
 QUICK = {"voxel_mm": 4.0, "iterations": 1}
 
@@ -101,11 +99,11 @@ def test_a_rerun_reuses_only_unchanged_stages(exported, monkeypatch):
     class Needed(Exception):
         pass
 
-    def needed(**options):
+    def needed(*arguments):
         raise Needed
 
     line, out = exported
-    monkeypatch.setattr(run_module, "motion", needed)
+    monkeypatch.setattr(run_module, "find_poses", needed)
     monkeypatch.setattr(run_module, "reconstruct", needed)
     image = (out / "pet.nii.gz").read_bytes()
     assert main(list(map(str, line))) == 0
@@ -193,12 +191,12 @@ def test_hardware_and_decay_are_undone(moving):
 def test_dead_time_follows_the_singles(shared, sample):
     norm, words = read_norm(shared / "data/mmr/norm.n"), words_of(sample)
     np.insert(words, 1000, 0xA0000000 + (np.arange(224) << 19) + 10_000).astype("<u4").tofile(sample.with_suffix(""))
-    corrections = corrections_for(petlens.read_scan(sample), Supplied(norm=norm), (0, 1), Judge())
+    model = petlens.SystemModel.of(scan := petlens.read_scan(sample), norm)
     waiting = 1 + 40_000 * norm.tables["nonparalysing"].mean()
     expected = np.exp(40_000 * norm.tables["paralysing"].mean() / waiting) / waiting
-    assert corrections.during(
-        0, 1
-    ).efficiency.crystals.sum() / corrections.model.efficiency.crystals.sum() == pytest.approx(expected, rel=1e-3)
+    events = scan.read(scan.blocks())
+    with_loss, without = (each.terms(events).gain.sum() for each in (model.during(0, 1), model))
+    assert with_loss / without == pytest.approx(expected**2, rel=2e-3)
     assert expected < 0.995
 
 

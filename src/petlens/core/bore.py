@@ -4,10 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from petlens.core.compute import Array, kernel
+from petlens.core.compute import Array, each
 from petlens.core.volume import Grid
 
-FACETS = 8  # normals are merged on a grid this fine per unit, which leaves a cylinder about 64 sides
+FACETS = 5  # normals are merged on a grid this fine per unit, which leaves a cylinder 40 sides, and 0.3% too wide
+RAYS_AT_ONCE = 1024
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,7 +24,7 @@ class Bore:
     @classmethod
     def around(cls, positions_mm: Array, normals: Array) -> "Bore":
         outward = -normals[np.unique(np.round(FACETS * normals) @ (1, 100, 10_000), return_index=True)[1]].astype(float)
-        return cls(outward, np.array([(positions_mm @ each).max() for each in outward]))
+        return cls(outward, np.array([(positions_mm @ normal).max() for normal in outward]))
 
     def seen_through(self, matrix: Array) -> "Bore":
         """The same region in the coordinates that a 4 × 4 matrix takes into the scanner's."""
@@ -41,25 +42,18 @@ class Bore:
             low, high = (np.maximum(low, bound), high) if per_k < 0 else (low, np.minimum(high, bound))
         return (low <= k) & (k <= high)
 
-    def exits(self, starts_mm: Array, headings: Array, furthest_mm: float) -> tuple[Array, Array]:
-        """For rays from inside, all (n, 3): where each leaves, or is `furthest_mm` on, and the outward normal there."""
-        starts_mm, headings = (np.ascontiguousarray(each, float) for each in np.broadcast_arrays(starts_mm, headings))
-        return _exits(starts_mm, headings, self.outward, self.distances_mm, float(furthest_mm))
+    def exits(self, starts_mm: Array, headings: Array, furthest_mm: float) -> Array:
+        """For rays from inside, all (n, 3): the point at which each leaves, or is `furthest_mm` on."""
+        starts_mm, headings = np.broadcast_arrays(starts_mm.astype(np.float32), headings.astype(np.float32))
+        outward, distances_mm = self.outward.astype(np.float32), self.distances_mm.astype(np.float32)[:, None]
 
+        def nearness(first: int) -> Array:
+            gaps_mm = distances_mm - outward @ starts_mm[first : first + RAYS_AT_ONCE].T
+            return (outward @ headings[first : first + RAYS_AT_ONCE].T / gaps_mm.clip(1e-3)).max(0)
 
-@kernel
-def _exits(starts: Array, headings: Array, outward: Array, distances: Array, furthest: float) -> tuple[Array, Array]:
-    points, normals = starts.copy(), headings.copy()
-    for n in range(len(starts)):
-        nearest, left_by = furthest, -1
-        for plane in range(len(distances)):
-            x, y, z = outward[plane, 0], outward[plane, 1], outward[plane, 2]
-            closing = x * headings[n, 0] + y * headings[n, 1] + z * headings[n, 2]
-            gap = max(distances[plane] - x * starts[n, 0] - y * starts[n, 1] - z * starts[n, 2], 0.0)
-            if gap < nearest * closing:
-                nearest, left_by = gap / closing, plane
-        for axis in range(3):
-            points[n, axis] += nearest * headings[n, axis]
-            if left_by >= 0:
-                normals[n, axis] = outward[left_by, axis]
-    return points, normals
+        per_mm = np.concatenate(each(nearness, range(0, len(headings), RAYS_AT_ONCE)))
+        return starts_mm + headings / per_mm.clip(1 / furthest_mm)[:, None]
+
+    def normals(self, points_mm: Array) -> Array:
+        """The outward normal of the wall nearest to each of (n, 3) points."""
+        return self.outward[(points_mm @ self.outward.T - self.distances_mm).argmax(1)]

@@ -146,10 +146,13 @@ def _best_place(search: Search, starts: list[Array], shows_skin: bool) -> Fit:
     return found if found.misfit_mm < here.misfit_mm + (1 if emission.trues > SURE_TRUES else -0.5) else here
 
 
-def _flipped(search: Search) -> tuple[float, str]:
+def _flipped(search: Search, to_beat_mm: float) -> tuple[float, str]:
     """The misfit of the map in its best other orientation, and what that would mean."""
     starts = [(search.by_crown(signs), cause) for cause, flips in FLIPS.items() for signs in flips]
-    return min((search.refined(start, FLIP_SAMPLES).misfit_mm, cause) for start, cause in starts)
+    fits = [(search.refined(start, FLIP_SAMPLES), cause) for start, cause in starts]
+    best, cause = min(fits, key=lambda pair: pair[0].misfit_mm)
+    again = [search.refined(best.matrix)] if CLEAR_MM < best.misfit_mm < to_beat_mm else []
+    return min(fit.misfit_mm for fit in [best, *again]), cause
 
 
 def _objection(search: Search, fit: Fit, shows_skin: bool) -> tuple[float, str]:
@@ -163,7 +166,7 @@ def _objection(search: Search, fit: Fit, shows_skin: bool) -> tuple[float, str]:
     strain = fit.misfit_mm / MISFIT_MM if shows_skin else 0.0
     said = f"the outline of the attenuation map misses the skin in the events by {fit.misfit_mm:.1f} mm"
     if fit.misfit_mm > CLEAR_MM and (shows_skin or uncovered[0] > 1):
-        flipped_mm, cause = _flipped(search)
+        flipped_mm, cause = _flipped(search, fit.misfit_mm)
         if (better := fit.misfit_mm / max(2 * flipped_mm, CLEAR_MM)) > 1 and flipped_mm < MISFIT_MM:
             return max(strain, better), f"{said}, and by {flipped_mm:.1f} mm when turned: the map is {cause}"
     larger = -float(np.median(fit.offsets_mm)) / HEAD_RADIUS_MM

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from petlens.model.system import SystemModel
 
 FINEST_MM, COARSEST_MM = 2.0, 5.0  # of a cell: no scanner resolves less, and the edge of a head needs no more
+POSE_ERROR = 0.25  # of a voxel: how closely a few poses must stand for all
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +37,7 @@ class Cells:
 
     @cached_property
     def _poses(self) -> tuple[Array, Array]:
-        return clustered(self.model.typical_poses(self.blocks))
+        return clustered(self.model.typical_poses(self.blocks), POSE_ERROR * max(self.grid.voxel_mm[0], FINEST_MM))
 
     @cached_property
     def _step_mm(self) -> float:

@@ -24,6 +24,7 @@ from petlens.model.attenuation import MM_PER_CM
 from petlens.operators.lines import LineGrid
 
 AZIMUTHS, ELEVATION_STEP_RAD = 48, 0.17  # of the net: scatter varies over 100 mm or more
+FINEST_MM = 11.0  # of the table
 MARGIN_MM = 20.0  # a moving head takes its scatter beyond the last detectors
 RAY_VOXEL_MM, HEAD_LUMPS, HARDWARE_LUMPS = 5.0, 1200, 600
 CLEARANCE_MM = 20.0  # matter nearer to the detectors would dominate single points of the net
@@ -32,8 +33,8 @@ COSINE_STEPS = 512
 KLEIN_NISHINA_511 = 3.6089  # total cross-section at 511 keV, in squared electron radii
 # A photon that scatters twice must share one allowance of energy between the two, which about half of them manage.
 SAME_PHOTON = 0.5
-# The second moves a line by this share of the first one's variance: all of it if the other photon scatters, in two cases
-# of three, and a third if the same photon does, since its two deflections share one allowance of energy.
+# The second moves a line by this share of the first one's variance: all of it if the other photon scatters, in two
+# cases of three, and a third if the same photon does, since its two deflections share one allowance of energy.
 SECOND_VARIANCE = 7 / 9
 
 
@@ -81,7 +82,8 @@ class Net:
         # The bore holds the deepest layer of detectors, and photons stop in front of that.
         behind_mm = (scanner.bore.distances_mm - scanner.positions_mm[::7] @ scanner.bore.outward.T).min(1)
         bore = scanner.bore.shrunk(np.average(behind_mm, weights=scanner.shares[::7] + 1e-9))
-        return cls(scanner, bore, elevations, *bore.exits(_middle_mm(scanner), headings, _furthest_mm(scanner)))
+        points_mm = bore.exits(_middle_mm(scanner), headings, _furthest_mm(scanner)).astype(float)
+        return cls(scanner, bore, elevations, points_mm, bore.normals(points_mm))
 
     def scattered_again(self, pairs: Array, chance: Array) -> Array:
         """(points, points), with one end of each pair turned about the scanner's middle by a second deflection."""
@@ -99,17 +101,19 @@ class Net:
         box_mm = np.array([[-reach_mm, -reach_mm, bottom_mm - MARGIN_MM], [reach_mm, reach_mm, top_mm + MARGIN_MM]])
         slopes = 2 * round(scanner.max_slope / 0.3) + 5
         low_mm, high_mm = box_mm - pose[:3, 3]
-        lines = LineGrid.around(low_mm, high_mm, reach_mm / 18, 16, slopes, scanner.max_slope * slopes / (slopes - 1))
+        lines = LineGrid.around(
+            low_mm, high_mm, max(reach_mm / 18, FINEST_MM), 16, slopes, scanner.max_slope * slopes / (slopes - 1)
+        )
         starts_mm, ends_mm = (move(pose, points_mm.T) for points_mm in lines.points_mm())
         along = (ends_mm - starts_mm) / np.linalg.norm(ends_mm - starts_mm, axis=1, keepdims=True)
         aside_mm = starts_mm - middle_mm - along * ((starts_mm - middle_mm) * along).sum(1, keepdims=True)
         # A line that misses the bore takes the value of one that just passes through.
         length_mm = np.linalg.norm(aside_mm, axis=1, keepdims=True) + 1e-9
-        wall_mm = self.bore.exits(middle_mm, aside_mm / length_mm, _furthest_mm(scanner))[0] - middle_mm
+        wall_mm = self.bore.exits(middle_mm, aside_mm / length_mm, _furthest_mm(scanner)) - middle_mm
         inside_mm = middle_mm + aside_mm * np.minimum(0.9 * np.linalg.norm(wall_mm, axis=1)[:, None] / length_mm, 1)
         wrap, rows, indices = 6, len(self.elevations_rad), []
         for heading in (along, -along):
-            x, y, z = (self.bore.exits(inside_mm, heading, _furthest_mm(scanner))[0] - middle_mm).T
+            x, y, z = (self.bore.exits(inside_mm, heading, _furthest_mm(scanner)) - middle_mm).T
             indices.append(np.arctan2(y, x) / (2 * np.pi) % 1 * AZIMUTHS + wrap)
             indices.append(np.interp(np.arctan2(z, np.hypot(x, y)), self.elevations_rad, np.arange(rows)))
         padded = np.pad(pairs.reshape(AZIMUTHS, rows, AZIMUTHS, rows), ((wrap, wrap), (0, 0)) * 2, mode="wrap")

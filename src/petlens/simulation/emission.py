@@ -1,5 +1,5 @@
 """A quick scanner. It draws lines rather than following photons: a decay, a direction, survival by the attenuation
-along the line, and for scatter one small-angle deflection inside the head. Resolution is a Gaussian.
+along the line, and for scatter one deflection inside the head, even in angle. Resolution is a Gaussian.
 
 It shares no physics with the system model. Photons are counted by the face that they really cross.
 """
@@ -19,7 +19,6 @@ from petlens.core.volume import FWHM_PER_SIGMA, WATER_PER_CM, Grid, Volume
 from petlens.imaging.resampling import resample
 from petlens.simulation.faces import Faces
 
-DEFLECTION_RAD = 0.33  # along each of two axes, for photons that stay in the energy window
 SCATTER_PATH_MM = 40.0  # the chance of a scatter goes as the path over this, which keeps it under 1 with the survival
 MARGIN_RAD = 0.03  # beyond the steepest line between the middles of two faces
 MU_VOXEL_MM = 2.0
@@ -125,8 +124,10 @@ class Simulator:
         count, scanner, f = len(block), self.scanner, np.float32
         chosen = random.permutation(np.searchsorted(self.running, np.sort(random.random(count)) * self.running[-1]))
         at_mm = self.activity.grid.to_mm(self.voxels[chosen] + random.random((count, 3), f) - 0.5)
+        # Compton's formula gives the widest deflection that leaves a photon in the energy window.
+        deflection_rad = scattered * np.arccos(max(2 - 511 / max(scanner.energy_window_kev[0], 1), 0.5))
         # Only directions that could be counted are drawn.
-        widest_rad = min(np.arctan(scanner.max_slope) + MARGIN_RAD + DEFLECTION_RAD * scattered, np.pi / 2)
+        widest_rad = min(np.arctan(scanner.max_slope) + MARGIN_RAD + deflection_rad, np.pi / 2)
         turn, rise = f(2 * np.pi) * random.random(count, f), f(np.sin(widest_rad)) * (2 * random.random(count, f) - 1)
         heading = np.array([np.cos(turn), np.sin(turn), rise])
         heading[:2] *= np.sqrt(1 - rise**2)
@@ -141,7 +142,10 @@ class Simulator:
         at_mm += random.normal(0, np.sqrt(max((scanner.fwhm_mm / FWHM_PER_SIGMA) ** 2 - of_faces_mm2, 0)), at_mm.shape)
         first, back_mm = self.faces.hit(at_mm, -heading, random)
         before_mm = random.random(len(block)) * path_mm / 2 * scattered
-        onward = heading + random.normal(0, DEFLECTION_RAD, heading.shape) if scattered else heading
+        aside = np.cross(heading, random.normal(size=heading.shape), axis=0) if scattered else heading
+        onward = heading + aside / np.linalg.norm(aside, axis=0) * np.tan(
+            deflection_rad * random.random(len(block)) ** 0.5
+        )
         second, forth_mm = self.faces.hit(at_mm + before_mm * heading, onward / np.linalg.norm(onward, axis=0), random)
         timing_mm = (scanner.tof_sigma_mm or 0) * random.normal(size=len(block))
         return block, first, second, (back_mm - forth_mm - before_mm) / 2 + timing_mm

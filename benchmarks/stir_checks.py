@@ -1,0 +1,108 @@
+"""Our image of a still reference scan beside STIR's OSEM, which is given our corrections as span-11 sinograms."""
+
+import re
+import subprocess
+
+import numpy as np
+from geometry_checks import fitted_truth
+from peers import stir_environment, stir_seconds
+
+import petlens
+from petlens.core.compute import each
+from petlens.imaging.resampling import region_means, resample, smooth
+from petlens.io.images.nifti import read_nifti
+from petlens.io.listmode import petlink
+
+PLANES = np.array([27, 49, 71, 93, 115, 127, 115, 93, 71, 49, 27])
+RADIAL, VOXEL_MM, SIDE, ITERATIONS = slice(172 - 72, 172 + 72), np.array([2.08626, 2.08626, 2.03125]), 131, 8
+OSEM = f"""OSMAPOSLParameters :=
+objective function type := PoissonLogLikelihoodWithLinearModelForMeanAndProjData
+PoissonLogLikelihoodWithLinearModelForMeanAndProjData Parameters :=
+input file := prompts.hs
+additive sinogram := additive.hs
+Bin Normalisation type := From ProjData
+Bin Normalisation From ProjData :=
+normalisation projdata filename := divisors.hs
+End Bin Normalisation From ProjData :=
+projector pair type := Matrix
+Projector Pair Using Matrix Parameters :=
+Matrix type := Ray Tracing
+Ray tracing matrix parameters :=
+number of rays in tangential direction to trace for each bin := 5
+End Ray tracing matrix parameters :=
+End Projector Pair Using Matrix Parameters :=
+recompute sensitivity := 1
+use subset sensitivities := 1
+xy output image size (in pixels) := {SIDE}
+End PoissonLogLikelihoodWithLinearModelForMeanAndProjData Parameters :=
+output filename prefix := osem
+number of subsets := 21
+number of subiterations := {21 * ITERATIONS}
+save estimates at subiteration intervals := 21
+End :=
+"""
+
+
+def _corrections(model, blocks):
+    """The true counts per unit of line integral, and the background counts, by plane, view and radial bin."""
+    first, second = petlink.ring_pairs().T.astype(int)
+    group = (np.abs(second - first) + 5) // 11
+    segment = 5 + np.sign(second - first) * group
+    planes = np.cumsum([0, *PLANES])[segment] + first + second - np.maximum(11 * group - 5, 0)
+    bins = np.arange(petlink.PLANE_BINS).reshape(252, 344)[:, RADIAL]
+
+    def summed(plane):
+        addresses = (np.flatnonzero(planes == plane)[:, None] * petlink.PLANE_BINS + bins.ravel()).ravel().astype("u4")
+        events = petlens.Events(*petlink.decode(addresses, delayed=True), np.zeros(1), np.array([len(addresses)]))
+        terms = model.terms(events)
+        trues = model.exposure(blocks) * terms.gain * model.transmission(terms.starts_mm, terms.ends_mm)
+        return np.reshape([trues, trues * model.background(terms)], (2, -1, *bins.shape)).sum(1)
+
+    return np.stack(each(summed, range(PLANES.sum())), 1)
+
+
+def _stir_images(bench, scan, likelihood):
+    stir_seconds(bench, scan)
+    folder, (trues, background) = bench.work / "stir", _corrections(likelihood.model, likelihood.blocks)
+    by_segment = [np.split(table, np.cumsum(PLANES)[:-1]) for table in (trues, background)]
+    trues, background = (np.concatenate([part.swapaxes(0, 1) for part in parts], axis=None) for parts in by_segment)
+    tables = {
+        "prompts": np.fromfile(folder / "all_f1g1d0b0.s", "<f4").reshape(-1, 344)[:, RADIAL].ravel() * (trues > 0),
+        "divisors": 1 / trues.clip(1e-20),
+        "additive": background / trues.clip(1e-20),
+    }
+    header = re.sub(
+        r"(size \[1\] *:=).*", rf"\1 {RADIAL.stop - RADIAL.start}", (folder / "template_span11.hs").read_text()
+    )
+    for name, table in tables.items():
+        table.astype("<f4").tofile(folder / f"{name}.s")
+        (folder / f"{name}.hs").write_text(header.replace("template_span11", name))
+    (folder / "osem.par").write_text(OSEM)
+    line = [bench.peers / "bin/OSMAPOSL", "osem.par"]
+    subprocess.run(line, cwd=folder, env=stir_environment(bench), check=True, capture_output=True)
+    affine = np.diag([*-VOXEL_MM, 1])  # STIR's x, y and z point left, back and to the feet
+    affine[:3, 3] = VOXEL_MM * (SIDE // 2, SIDE // 2, 63)
+    for iteration in range(1, ITERATIONS + 1):
+        data = np.fromfile(folder / f"osem_{21 * iteration}.v", "<f4").reshape(127, SIDE, SIDE).T
+        yield iteration, petlens.Volume(data / np.float32(VOXEL_MM[0]), affine)  # its lengths are in voxels
+
+
+def stir(bench):
+    scan, regions, truth = bench.scan("still100"), bench.regions(), read_nifti(bench.head() / "activity.nii.gz")
+    mumap, brain = bench.head() / "mumap.nii.gz", regions.labels.holding(regions.labels.data > 0)
+    ours, large = petlens.recon(scan, mumap=mumap).image, regions.volumes_ml > 3
+
+    def quality(image):
+        """Resolution from a fit of the blurred truth, and noise as what that fit leaves, over the brain's mean."""
+        fwhm_mm, mask = fitted_truth(image, truth, brain)[0], resample(brain, image.grid).data > 0.5
+        found, fitted = image.data[mask], resample(smooth(truth, fwhm_mm), image.grid).data[mask]
+        return f"resolution {fwhm_mm:.2f} mm, noise {(found / found.mean() - fitted / fitted.mean()).std():.1%}"
+
+    print("petlens:", quality(ours))
+    for iteration, theirs in _stir_images(bench, scan, petlens.system_model(scan, mumap=mumap).likelihood()):
+        apart = (region_means(ours, regions) / region_means(theirs, regions) - 1)[large]
+        print(
+            f"STIR, {iteration} iterations: {quality(theirs)}; our regional means differ by {np.median(apart):+.1%} in "
+            f"the median, and {np.sort(np.abs(apart))[-4:].round(3)} at most; {(np.abs(apart) > 0.02).sum()} of "
+            f"{len(apart)} by over 2%"
+        )
