@@ -48,6 +48,8 @@ def test_an_invented_and_an_erased_lesion(moving, tmp_path):
     }
     result = audit(moving, image, spots_mm=[LEFT_PUTAMEN_MM, LEFT_PUTAMEN_MM * (-1, 1, 1)], **options)
     findings = pd.read_csv(result.save(tmp_path) / "findings.tsv", sep="\t")
+    pd.testing.assert_frame_equal(petlens.load(tmp_path).findings, findings)
+    assert [spot["verdict"] for spot in petlens.load(tmp_path).spots] == [spot["verdict"] for spot in result.spots]
     assert findings["region"].tolist() == ["left putamen", "right thalamus"]
     assert np.linalg.norm(findings[["x", "y", "z"]].to_numpy() - [LEFT_PUTAMEN_MM, RIGHT_THALAMUS_MM], axis=1).max() < 6
     assert np.sign(findings["z_score"]).tolist() == [-1, 1]

@@ -79,6 +79,7 @@ def test_the_group_level_puts_failures_first(cohort):
     root, out, *_ = cohort
     petlens.bids(root, out, "group")
     table = pd.read_csv(out / "group.tsv", sep="\t")
+    pd.testing.assert_frame_equal(petlens.load(out).table, table)
     assert table[["scan", "status"]].to_numpy().tolist() == [
         ["sub-03_ses-a", "failed"],
         ["sub-01_ses-a", "done"],

@@ -225,3 +225,4 @@ def test_the_study_on_a_real_atlas_and_template(shared, tmp_path):
     assert result.slopes[0] > 1 and result.slopes[2] < 0
     assert 0.03 < result.table["hidden_contrast"].median() < 0.3
     assert len(list((result.save(tmp_path) / "figures").glob("figure_?.png"))) == 5
+    assert petlens.load(tmp_path).slopes == pytest.approx(result.slopes)

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
+import pandas as pd
 import pytest
 from makers import copy_of, edit
 
@@ -112,3 +113,24 @@ def test_a_multi_echo_run_is_processed(cases, tmp_path):
     assert (result.processed, result.failed) == (["sub-01"], {})
     assert manifest_of(out / "logs/sub-01")["stages"]["motion"]["summary"]["needs_correction"]
     assert "MR series gave no poses" in (out / "sub-01.html").read_text()
+
+
+def test_small_results_load_and_a_folder_without_one_is_refused(still, ball_head, tmp_path):
+    assert petlens.load(petlens.info(still / "scan.l").save(tmp_path / "info")) == petlens.info(still / "scan.l")
+    simulation = petlens.load(still)
+    assert simulation.regions.names[0] == "left white matter" and not simulation.poses.parameters.any()
+    assert petlens.info(simulation.save(tmp_path / "copy") / simulation.scan_name).duration_s == 3
+    given = {"activity": ball_head[1], "names": {1: "=ball", 2: "17"}, "directions": 28}
+    result = petlens.detect(ball_head[0], scanner="mmr", events=1e6, **given)
+    loaded = petlens.load(result.save(tmp_path / "plan"))
+    assert (loaded.plan, loaded.verdicts, loaded.notes) == (result.plan, result.verdicts, result.notes)
+    for name in ("table", "fisher_table", "dose", "weakest_changes"):
+        pd.testing.assert_frame_equal(getattr(loaded, name), getattr(result, name), check_dtype=False)
+    (tmp_path / "plan/dose.tsv").write_bytes(b"\xff\n\xfe")
+    for folder, command, cause in (
+        ("plan", None, "damaged"),
+        ("info", "recon", "no whole"),
+        ("none", None, "no saved"),
+    ):
+        with pytest.raises(petlens.InputError, match=cause):
+            petlens.load(tmp_path / folder, command)

@@ -4,9 +4,13 @@ import re
 import shlex
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+import petlens
 from petlens.cli import main
+from petlens.imaging.resampling import region_means, resample, smooth
+from petlens.io.images.nifti import read_nifti
 from petlens.io.scanner_file import read_scanner
 
 DOCS = Path(__file__).parents[1] / "docs"
@@ -38,6 +42,39 @@ def practice(tmp_path_factory):
 def test_guide(practice, page, made):
     follow(page)
     assert (practice / made).exists()
+
+
+def example(number):
+    code, names = blocks("library.md", "python")[number], {}
+    assert len(code.splitlines()) < 40
+    assert set(re.findall(r"petlens\.(\w+)", code)) <= set(petlens.__all__) and "._" not in code
+    exec(code, names)
+    return names
+
+
+def test_the_penalised_image_is_nearer_the_truth_than_a_plain_one(practice):
+    made = example(0)
+    likelihood, plain = made["likelihood"], made["start"]
+    for part in likelihood.subsets(4) * 6:
+        plain = plain * (part.gradient(plain) + part.sensitivity) / part.sensitivity
+    truth = resample(smooth(read_nifti(practice / "practice/activity.nii.gz"), 5), likelihood.grid).data[..., 15:]
+    penalised, unpenalised = (np.corrcoef(x[..., 15:].ravel(), truth.ravel())[0, 1] for x in (made["x"], plain))
+    assert made["gained"] > 0 and penalised > unpenalised + 0.05
+    x, change = np.random.default_rng(0).uniform(1, 2, (2, 5, 5, 5))
+    slope = (made["prior"](x + 1e-6 * change)[0] - made["prior"](x)[0]) / 1e-6
+    assert np.vdot(made["prior"](x)[1], change) == pytest.approx(slope, rel=1e-3)
+
+
+def test_the_denoised_image_passes_its_audit(practice):
+    assert example(1)["audited"].findings.empty
+
+
+def test_the_helmet_gives_the_true_regional_pattern(practice):
+    made = example(2)
+    regions, found = made["image"].regions, made["image"].tacs.to_numpy()[0, 2:]
+    ratios = found / region_means(smooth(read_nifti(practice / "practice/activity.nii.gz"), 10), regions)
+    np.testing.assert_allclose(ratios[regions.volumes_ml > 30], np.median(ratios), rtol=0.12)
+    assert made["plan"].table.groupby("scanner")["hidden_contrast"].median().between(0.02, 0.2).all()
 
 
 def test_the_example_scanner(tmp_path):

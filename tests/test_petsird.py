@@ -244,3 +244,30 @@ def test_the_files_calibration_gives_bq_per_ml(tmp_path, ball_head):
     sidecar = petlens.recon(path, mumap=ball_head[2], align_mumap=False, voxel_mm=8, iterations=1).sidecar
     assert sidecar["Units"] == "Bq/mL"
     assert sidecar["DoseCalibrationFactor"] == pytest.approx(1 / (0.4 * 0.967), rel=0.01)
+
+
+@pytest.mark.parametrize("level", ["MODULE", "ALL"])
+def test_singles_histograms_give_the_randoms(tmp_path, level):
+    """Two samples of 0.1 s, the second at twice the rates. The window is the 300 mm that the TOF bins span."""
+    scanner, by_module = block_scanner(), 800 * (1 + np.arange(MODULES) % 3)
+    scanner.singles_histogram_level = petsird.SinglesHistogramLevelType[level]
+    scanner.singles_histogram_energy_bin_edges = [petsird.BinEdges(edges=np.array([430, 500, 650], "f4"))]
+    scanner.module_singles_unit_idx_lu_ts = [list(range(MODULES))] if level == "MODULE" else []
+    with petsird.BinaryPETSIRDWriter(str(path := tmp_path / "scan")) as writer:
+        writer.write_header(petsird.Header(scanner=scanner))
+        for n in range(2):
+            when, counts = petsird.TimeInterval(start=100 * n, stop=100 * n + 100), by_module * (n + 1) // 2
+            histogram = petsird.SinglesHistogramTimeBlock(time_interval=when)
+            if level == "MODULE":
+                histogram.singles_per_singles_unit_histogram = np.column_stack([counts, counts]).tolist()
+            else:
+                histogram.singles_per_detection_bin_histogram = [np.repeat(counts // ELEMENTS, 2 * ELEMENTS).tolist()]
+            prompts = [[[petsird.CoincidenceEvent(detection_bins=[100, 3], tof_idx=4)]]]
+            events = petsird.EventTimeBlock(time_interval=when, prompt_events=prompts)
+            writer.write_time_blocks(
+                [petsird.TimeBlock.EventTimeBlock(events), petsird.TimeBlock.SinglesHistogramTimeBlock(histogram)]
+            )
+    model, cps = petlens.SystemModel.of(scan := petlens.read_scan(path)), by_module / 0.1
+    between_modules = (cps.sum() ** 2 - (cps**2).sum()) / 2
+    np.testing.assert_allclose(model.randoms.per_block, 2.0014e-9 * between_modules * 0.1 * np.array([1, 4]), rtol=1e-3)
+    assert scan.singles.mean_cps(0, 0.1)[ELEMENTS] == cps[1] / ELEMENTS

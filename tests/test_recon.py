@@ -87,6 +87,22 @@ def test_every_output_was_planned_so_that_its_place_was_checked_first(exported):
     assert [name for stage in stages for name in stage["files"] if not name.startswith(planned)] == []
 
 
+def test_a_run_loads_as_it_was_saved(exported, tmp_path):
+    out = exported[1]
+    result, summary = petlens.load(out), json.loads((out / "petlens.json").read_text())["stages"]["report"]["summary"]
+    assert isinstance(result, petlens.RunResult)
+    assert (result.verdicts, result.detect.verdicts) == (summary["verdicts"], summary["verdicts"][2:])
+    tables = {"pose": result.motion.table, "tacs": result.recon.tacs, "regions": result.detect.table}
+    for name, table in (tables | {"movements": result.motion.movements.table()}).items():
+        pd.testing.assert_frame_equal(table, pd.read_csv(out / f"{name}.tsv", sep="\t"), check_dtype=False, rtol=1e-4)
+    fisher, row = result.detect.fisher_table, result.detect.table.set_index("name").loc["left putamen"]
+    assert fisher.loc["left putamen", "left putamen"] * row["uptake"] ** 2 == pytest.approx(row["information"])
+    assert result.recon.mumap.data.max() == pytest.approx(0.145, rel=0.1)
+    result.save(tmp_path)
+    assert (tmp_path / "pet.nii.gz").read_bytes() == (out / "pet.nii.gz").read_bytes()
+    assert petlens.load(tmp_path, "motion").verdicts == summary["verdicts"][:1]
+
+
 def test_no_output_names_the_patient(exported):
     files = [path for path in exported[1].rglob("*") if path.is_file()]
     contents = [path.read_bytes() + str(path.relative_to(exported[1])).encode() for path in files]

@@ -81,7 +81,7 @@ class Cells:
         return self._summed(*fixed, self.model.exposure(self.blocks))
 
     def randoms(self) -> Array:
-        fixed = self.model.detection.randoms_on_lines(self._reaches_mm[1])
+        fixed = self.model.detection.randoms_on_lines(self._reaches_mm[1], self._step_mm)
         return self._summed(*fixed, self.model.exposure(self.blocks) * self.model.randoms_per_exposure)
 
     @cached_property

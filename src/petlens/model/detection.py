@@ -37,7 +37,7 @@ class Detection:
     randoms: Efficiency
     hardware: Attenuation | None = None
     live_fractions: Array | float = 1.0
-    _tables: dict[str, tuple[LineGrid, Array]] = field(default_factory=dict, init=False, repr=False)
+    _tables: dict[tuple[str, bool], tuple[LineGrid, Array]] = field(default_factory=dict, init=False, repr=False)
 
     @property
     def _weights(self) -> Efficiency:
@@ -63,27 +63,27 @@ class Detection:
 
     def gain_on_lines(self, reach_mm: float, step_mm: float = COARSE_MM) -> tuple[LineGrid, Array]:
         """The density of gain within `reach_mm` of the axis, or further. A perfect scanner has 1/2π."""
-        kind, step_mm = ("coarse", COARSE_MM) if step_mm >= COARSE_MM else ("fine", step_mm)
-        lines = self._lines(reach_mm, step_mm)
-        if not self._holds(kind, lines):
-            self._tables.pop(kind, None)
-            table = summed_on_lines(self.scanner, self._weights, lines)
+        return self._on_lines("gain", self._weights, self.hardware, reach_mm, step_mm)
+
+    def randoms_on_lines(self, reach_mm: float, step_mm: float = COARSE_MM) -> tuple[LineGrid, Array]:
+        """The density of the share of the randoms, per mm² and steradian."""
+        return self._on_lines("randoms", self.randoms, None, reach_mm, step_mm)
+
+    def _on_lines(
+        self, name: str, weights: Efficiency, hardware: Attenuation | None, reach_mm: float, step_mm: float
+    ) -> tuple[LineGrid, Array]:
+        """The coarse table is kept, and the last fine one."""
+        key, lines = (name, step_mm >= COARSE_MM), self._lines(reach_mm, min(step_mm, COARSE_MM))
+        kept = self._tables[key][0] if key in self._tables else None
+        if kept is None or kept.step_mm != lines.step_mm or kept.shape[2] < lines.shape[2]:
+            self._tables.pop(key, None)
+            table = summed_on_lines(self.scanner, weights, lines)
             for view in table:
                 view[...] = ndimage.correlate1d(ndimage.correlate1d(view, SHARPEN, 1), SHARPEN, 2)
-            if self.hardware is not None:
-                table *= 1 + regrid(self.hardware.lines, self.hardware.table - 1, lines)
-            self._tables[kind] = lines, table
-        return self._tables[kind]
-
-    def randoms_on_lines(self, reach_mm: float) -> tuple[LineGrid, Array]:
-        """The density of the share of the randoms, per mm² and steradian."""
-        if not self._holds("randoms", lines := self._lines(reach_mm, COARSE_MM)):
-            self._tables["randoms"] = lines, summed_on_lines(self.scanner, self.randoms, lines)
-        return self._tables["randoms"]
-
-    def _holds(self, kind: str, lines: LineGrid) -> bool:
-        kept = self._tables[kind][0] if kind in self._tables else None
-        return kept is not None and kept.step_mm == lines.step_mm and kept.shape[2] >= lines.shape[2]
+            if hardware is not None:
+                table *= 1 + regrid(hardware.lines, hardware.table - 1, lines)
+            self._tables[key] = lines, table
+        return self._tables[key]
 
     def _lines(self, reach_mm: float, step_mm: float) -> LineGrid:
         """With a border that no pair reaches. A cell spans at least half of the lattice, or pairs would show singly."""

@@ -47,10 +47,13 @@ def summed_in_bins(binning: Binning, efficiency: Efficiency) -> Array:
     def view(index: int) -> list[Array]:
         used = np.flatnonzero(binning.rows // offsets == index)
         products = factors.by_row(used, False, binning.rows[used] % offsets, np.ones((len(used), 1), "f4"), offsets)
-        return [np.bincount(binning.planes[recorded], row[recorded], planes) for row in products]
+        if not efficiency.measured:
+            row, lengths_mm = binning.rows[used] % offsets, np.ptp(rings.pairs.ends_mm[:, used], axis=0)
+            per_mm = np.bincount(row, 1 / lengths_mm, offsets) / np.bincount(row, minlength=offsets).clip(1)
+            products *= obliquity(np.multiply.outer(per_mm, rings.heights_mm[:, None] - rings.heights_mm, dtype="f4"))
+        return [np.bincount(binning.planes[recorded], table[recorded], planes) for table in products]
 
-    slant = 1.0 if efficiency.measured else obliquity(binning.bundles.plane_slopes)
-    return (np.array(each(view, range(views))) * slant).astype(np.float32).ravel()
+    return np.array(each(view, range(views)), np.float32).ravel()
 
 
 def summed_on_lines(scanner: Scanner, efficiency: Efficiency, lines: LineGrid) -> Array:
