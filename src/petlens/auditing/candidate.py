@@ -19,7 +19,7 @@ from petlens.model.fisher import Information
 MISREGISTERED_MM = 1.5  # about three times the error of the registration itself
 MIN_CORRELATION = 0.6  # with less, the two images are not of one head
 BLURS_MM = (4, 7, 11, 18, 30)  # mixtures of these imitate any smoothing filter
-NEWTON_STEPS = 2
+NEWTON_STEPS = 2  # the changes are small, so a third moves no score
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +33,10 @@ class Placed:
 
 
 def place(image: Volume, own: Volume) -> Placed:
+    """Register an image to the scan's own, and scale it to the same sum over the brain.
+
+    An image that is stripped to the brain is registered by the brain's inside alone.
+    """
     soft = smooth(own, 6)
     brain = ndimage.binary_fill_holes(ndimage.binary_opening(bright(soft, 0.4)))
     fitted = (

@@ -30,9 +30,9 @@ from petlens.reconstruction.frames import Converged
 
 VOXEL_MM, ATTENUATION_VIEWS = 3.0, 84
 SOFT_MM = 2.4  # a standard deviation. It keeps the probe from asking about detail that no scanner resolves
-FAMILY_ERROR = 0.05
-SPOT_ERROR, SPOT_POWER = 0.02, 0.8
-MOST_FINDINGS = 25
+FAMILY_ERROR = 0.05  # the chance of any finding in a right image
+SPOT_ERROR, SPOT_POWER = 0.02, 0.8  # the two-sided false alarms and the power for a named spot
+MOST_FINDINGS = 25  # more point to a missing correction
 MODEL_ERROR = 0.012  # a standard deviation, as a share of the brain's typical activity
 MOST_EXCESS = 1.25
 

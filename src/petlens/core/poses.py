@@ -11,7 +11,7 @@ from petlens.core.errors import InputError
 
 PARAMETERS = ("trans_x", "trans_y", "trans_z", "rot_x", "rot_y", "rot_z")
 LEVERS_MM = np.array([1, 1, 1, 65.0, 65.0, 65.0])  # turns each parameter into mm at the surface of the brain
-BRAIN_SEMI_AXES_MM = (60.0, 75.0, 55.0)
+BRAIN_SEMI_AXES_MM = (60.0, 75.0, 55.0)  # of an adult's, to the middle of the cortex
 
 
 def to_matrices(parameters: Array) -> Array:

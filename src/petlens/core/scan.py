@@ -17,7 +17,7 @@ from petlens.core.scanner import Scanner
 from petlens.core.singles import Singles
 
 BATCH_EVENTS = 1 << 19
-LEAST_PAUSE_MS = 50
+LEAST_PAUSE_MS = 50  # a shorter gap changes no frame by a noticeable share
 PAUSE_EVENTS = 30  # a gap that should have held this many events, at the rate before it, is no accident
 RATE_BLOCKS = 100  # that rate is taken over this many blocks
 

@@ -199,6 +199,7 @@ RATES = (
 
 
 def _rates(spectrum: Spectrum, plan: Plan, kept: float) -> list[float]:
+    """The columns in `RATES`, for a subregion that keeps the share `kept` of its information among unknown others."""
     if not spectrum.information > 0:
         return [np.nan] * 7 + [0.5, 0.5, 0.5, 0.5, plan.false_positives]
     test = spectrum.test(plan.contrast, plan.events)

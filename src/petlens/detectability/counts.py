@@ -162,6 +162,7 @@ class CountModel:
         return unrandom * (1 - self.scatter_fraction) / trues, per_scatter, self.randoms_fraction
 
     def expect(self, direction: Direction) -> Expectation:
+        """λ₀ on one direction's (TOF cell, offset, height) pixels."""
         (shadow, *parts), model = self._planes[direction], self.model
         gain, scatter, randoms = (part * np.float32(scale) for part, scale in zip(parts, self.scales))
         if (cell_mm := model.scanner.tof_sigma_mm) is not None:

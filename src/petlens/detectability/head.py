@@ -11,7 +11,7 @@ from petlens.core.regions import Regions
 from petlens.core.volume import WATER_PER_CM, Grid, Volume
 from petlens.imaging.resampling import resample, sample
 
-SCALP_MM = 12.0
+SCALP_MM = 12.0  # CSF, skull and scalp together
 NEGATIVE_UPTAKE = 0.25  # of the highest: partial-volume correction leaves CSF and air somewhat below zero
 # FDG uptake relative to cortex, by FreeSurfer label. Cortical parcels (1000 to 2999, 11000 to 12999) are 1.
 FDG = {

@@ -14,8 +14,8 @@ from scipy import optimize, special
 
 from petlens.core.compute import Array, kernel
 
-STEP = 0.125
-LONGEST = 4096.0
+STEP = 0.125  # of t
+LONGEST = 4096.0  # of t. With a few counts ρ never dies away, and the rest is averaged
 MAX_CONTRAST = 1e4
 FIRST_POINTS = np.arange(0, 8.0, STEP)
 
@@ -173,6 +173,7 @@ class Spectrum:
 
 
 def _root(rising: Callable[[float], float], guess: float, largest: float) -> float:
+    """Where a rising function of a positive number crosses 0, bracketed outward from a guess; NaN past `largest`."""
     low, high, factor = min(guess, largest) / 1.01, min(guess * 1.01, largest), 1.05
     while rising(high) < 0:
         if high >= largest:

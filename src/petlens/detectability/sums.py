@@ -4,7 +4,7 @@ import numpy as np
 
 from petlens.core.compute import Array, kernel
 
-SPECTRUM_BINS = 48
+SPECTRUM_BINS = 48  # classes of δλ/λ₀, even in its fourth root, since most bins change very little
 
 
 @kernel

@@ -13,7 +13,7 @@ from petlens.core.poses import LEVERS_MM, move
 from petlens.core.volume import Volume
 from petlens.imaging.resampling import sample
 
-MOST_SAMPLES = 30_000
+MOST_SAMPLES = 30_000  # voxels. Time goes as their number, and the error hardly falls beyond
 
 
 def _image(volume: Volume) -> Any:

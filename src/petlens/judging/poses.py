@@ -22,7 +22,7 @@ WRONG_SHARE = 0.25  # of a large motion, which the tracker itself follows less c
 MISSED_MM = 1.5  # for poses that show next to no motion; changing uptake imitates less than this
 SLIP_MM = 0.5  # a known slip is refused from this size on,
 SLIP_SHARE = 0.45  # if undoing it leaves no more than this share of the error
-SLIP_EVIDENCE = 50.0  # and lowers χ² by this much
+SLIP_CHI2 = 50.0  # and lowers χ² by this much
 LEAST_COVERED = 0.5  # of the prompts, between the first pose and the last
 GAPPED_MM, ROW_REACH_S = 1.0, 1.0  # the limit for poses whose rows, each widened by this, hold less than that share
 LEAST_ROW_MS = 8.0  # rows this far apart that run on for a hundred scans are not in seconds
@@ -154,8 +154,8 @@ def _slip_in(given: Poses, measured: Measured) -> tuple[float, str]:
     found = []
     for cause, poses, to_explain_mm, baseline, weight in candidates:
         left_mm, left = measured.misfit(poses)
-        evidence = min(misfit - left, weight * (baseline - left)) / SLIP_EVIDENCE
-        strain = min(error_mm / SLIP_MM, SLIP_SHARE * to_explain_mm / (left_mm + 1e-3), evidence)
+        significance = min(misfit - left, weight * (baseline - left)) / SLIP_CHI2
+        strain = min(error_mm / SLIP_MM, SLIP_SHARE * to_explain_mm / (left_mm + 1e-3), significance)
         found.append((strain > 1, -left if strain > 1 else strain, strain, cause))
     return max(found)[2:]
 

@@ -12,7 +12,7 @@ from petlens.operators.lines import LineGrid
 
 MM_PER_CM = 10.0
 OPAQUE = 20.0  # mean free paths. Nothing is counted through more, and dividing by it stays safe
-SLOPE_STEP, MOST_SLOPES = 0.1, 25
+SLOPE_STEP, MOST_SLOPES = 0.1, 25  # a step moves a line by 1 cm at the edge of a head
 
 
 def transmission(lines: LineGrid, mumap: Volume) -> Array:

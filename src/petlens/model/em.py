@@ -13,8 +13,8 @@ from petlens.imaging.resampling import resample
 if TYPE_CHECKING:
     from petlens.model.likelihood import Likelihood
 
-SUBSETS = 21
-MOST_AVERAGED = 63
+SUBSETS = 21  # per iteration of `recon`: a usual number, so that iterations compare with those of other programs
+MOST_AVERAGED = 63  # updates. Earlier ones are too far from converged
 SUBSET_PROMPTS_MM = 200_000  # over the voxel size; with fewer, voxels that a subset misses would be zeroed for good
 LEAST_FACTOR = np.float32(0.05)  # of one update, so that a voxel which one subset misses can recover
 LEAST_START, LEAST_LEVEL = 0.01, 1e-9  # of an even image. The second is far above the subnormal numbers, which are slow

@@ -55,6 +55,7 @@ class Likelihood:
 
     @cached_property
     def _sensitivity(self) -> tuple[Array, Array]:
+        """`seen` and `sensitivity`. The table of cells that they come from is large, so it is not kept."""
         if self._known is not None:
             return self._known
         cells = Cells(self.model, self.blocks, self.grid)

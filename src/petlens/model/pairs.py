@@ -133,6 +133,7 @@ def _by_row(
     sinogram: SinogramFactors,
     modules: ModuleFactors,
 ) -> Array:
+    """sums[row + tap, r₁, r₂] += taps[tap] · the efficiency of the two columns' detectors in rings r₁ and r₂."""
     rings = np.uint64(crystals.shape[1])
     sums, products = np.zeros((count, crystals.shape[1], crystals.shape[1]), np.float32), np.empty(rings, np.float32)
     for n in range(len(first)):

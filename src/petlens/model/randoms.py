@@ -53,6 +53,7 @@ def _partners(scanner: Scanner) -> Callable[[Array], Array]:
 
 
 def estimate_randoms(scan: Scan) -> Randoms:
+    """From the delayeds' fan sums; if there are none, from the singles, as window · Σ s₁ s₂ per second."""
     scanner, partners = scan.scanner, _partners(scan.scanner)
     if scan.singles is not None and not scan.delayeds.any():
         rates = scan.singles.mean_cps(0, scan.duration_s) * scanner.live

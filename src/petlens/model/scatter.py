@@ -26,7 +26,7 @@ from petlens.operators.lines import LineGrid
 AZIMUTHS, ELEVATION_STEP_RAD = 48, 0.17  # of the net: scatter varies over 100 mm or more
 FINEST_MM = 11.0  # of the table
 MARGIN_MM = 20.0  # a moving head takes its scatter beyond the last detectors
-RAY_VOXEL_MM, HEAD_LUMPS, HARDWARE_LUMPS = 5.0, 1200, 600
+RAY_VOXEL_MM, HEAD_LUMPS, HARDWARE_LUMPS = 5.0, 1200, 600  # a lump of the head is then 15 mm across
 CLEARANCE_MM = 20.0  # matter nearer to the detectors would dominate single points of the net
 GRAZING = 0.25  # a cosine. Lines between near neighbours would otherwise divide by nothing
 COSINE_STEPS = 512

@@ -73,6 +73,7 @@ class Tails:
 
     @classmethod
     def of(cls, model: "SystemModel", blocks: Array, grid: Grid) -> "Tails":
+        """`grid` holds the head. A line is in the tails if it misses all matter and activity, by a voxel."""
         assert model.mumap is not None and model.head is not None
         wide = Grid.centred(tuple(np.array(grid.shape) + 8), grid.voxel_mm[0], grid.centre_mm)
         active = ndimage.binary_erosion(resample(model.head, wide).data > 0.5, iterations=2)

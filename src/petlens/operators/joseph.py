@@ -111,6 +111,7 @@ class Projector:
         _trace(rays.rows, sums, sums, values.astype(np.float32), BACK)
 
     def forward(self, image: Array, starts_mm: Array, ends_mm: Array, tof_mm: Array | None = None) -> Array:
+        """The integrals of an image along the lines between (3, n) points."""
         padded, integrals = self.padded(image), np.zeros(starts_mm.shape[1], np.float32)
 
         def work(part: slice) -> None:
@@ -121,6 +122,8 @@ class Projector:
         return integrals
 
     def back(self, values: Array, starts_mm: Array, ends_mm: Array, tof_mm: Array | None = None) -> Array:
+        """The transpose of `forward`."""
+
         def work(part: slice) -> Array:
             rays, sums = self._part(part, starts_mm, ends_mm, tof_mm), self.padded()
             self.add(rays, values[part][rays.order], sums)

@@ -203,6 +203,7 @@ def _locate(
 
 @kernel
 def _interpolate(table: Array, places: Array) -> Array:
+    """Linearly in all four indices, at the (4, n) `places` of `_locate`."""
     views, slopes, offsets, heights = table.shape
     flat = table.ravel()
     values = np.empty(places.shape[1], np.float32)

@@ -95,6 +95,9 @@ def _carry_here(
     heights_mm: Array,
     adding: bool,
 ) -> None:
+    """The lines of one view and slope are parallel. So the four nearest planes of a table are first blended into one,
+    and that is then read bilinearly at each line. With `adding`, both steps are transposed.
+    """
     channels, _, slopes, rows, columns = tables.shape
     size, row, one, f = rows * columns, np.uint64(columns), np.uint64(1), np.float32
     source, target = tables.reshape(channels, -1, size), values.reshape(channels, -1)

@@ -81,6 +81,7 @@ def plan(
 
 @kernel
 def in_order(rows: Array, keys: Array) -> tuple[Array, Array]:
+    """A counting sort by key, which drops the lines that miss: the rows, and where each came from."""
     places = np.zeros(MISSED + 2, np.uint32)
     for n in range(len(keys)):
         places[keys[n] + 1] += 1

@@ -54,7 +54,7 @@ def audit_section(
         (
             "The z map tests, at each point, whether the raw data hold more (positive) or less (negative) than the "
             f"image shows in a small ball. Findings exceed |z| = {threshold:.1f}, which chance does in under one scan "
-            "in twenty. The image's scale, its smoothing and smooth errors across the head are forgiven. No finding "
+            "in twenty. The image's scale, its smoothing and smooth errors across the head are allowed for. No finding "
             "does not prove a feature real: name a spot to learn whether the data could tell."
         )
     ]

@@ -10,7 +10,7 @@ from petlens.core.poses import LEVERS_MM, Poses, to_matrices, to_parameters
 from petlens.tracking.regression import during
 
 MOVED_MM = 0.3  # less than this, root mean square, is within the noise of registration
-MOST_LAGS = 4000
+MOST_LAGS = 4000  # that are tried: every 0.5 s over half an hour
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from petlens.tracking.sinograms import Frames
 
 DECIMATIONS = range(10, 31)
 METHODS = (*PUBLISHED, "safe")
-HIGH_MOTION_MM = 1.0
+HIGH_MOTION_MM = 1.0  # the paper's line between its two groups
 
 
 def trials(frames: Frames, truth: Poses, points_mm: Array) -> pd.DataFrame:

@@ -9,7 +9,7 @@ from petlens.tracking.clock import reference_change
 from petlens.tracking.regression import during
 from petlens.tracking.tracker import Track
 
-LEAST_ERROR_MM = 0.1
+LEAST_ERROR_MM = 0.1  # no registration of MR volumes does better
 
 
 def join(track: Track, smoothed: Poses, given: Poses) -> Track:

@@ -121,6 +121,7 @@ class Anchor:
         return np.array([residual, expected, expected + randoms * self.bins.random_cells], np.float32)
 
     def add_residuals(self, residuals: Residuals) -> None:
+        """Add the counts that the accepted frames leave unexplained, and their exposure, to both sums."""
         if self.sums[0] <= 0:
             return
         bundles = self.bins.binning.bundles

@@ -10,9 +10,9 @@ from petlens.core.compute import Array
 from petlens.core.poses import Poses, displacement_mm, move, spread_mm, translation
 from petlens.core.volume import FWHM_PER_SIGMA
 
-MOVEMENT_MM, MOVEMENT_MM_PER_S = 1.0, 0.3
-IMAGE_FWHM_MM = 4.5
-TOLERATED_LOSS = 0.05
+MOVEMENT_MM, MOVEMENT_MM_PER_S = 1.0, 0.3  # less than the first blurs no image, and drift is slower than the second
+IMAGE_FWHM_MM = 4.5  # of a default reconstruction
+TOLERATED_LOSS = 0.05  # of resolution: a convention
 
 
 @dataclass(frozen=True, eq=False)

@@ -16,6 +16,7 @@ VIEWS = slice(None, None, 2)
 
 
 def _changes(template: Template) -> list[Array]:
+    """Images of ways in which uptake can change: smoothly in space, by level, local contrast or depth, and by blur."""
     image, head, step_mm = template.image, template.support, template.lines.step_mm
     places = template.places_mm / HEAD_RADIUS_MM
     soft = ndimage.gaussian_filter(image, 2 / step_mm)

@@ -16,9 +16,9 @@ from petlens.core.poses import LEVERS_MM
 from petlens.tracking.regression import Samples
 from petlens.tracking.sinograms import COMPONENTS, Frames, principal_scores
 
-TREND_S = 150.0
-WANDER_S = 200.0
-MOST_POSES = 200
+TREND_S = 150.0  # the trend is a polynomial in log(t + this), about the time that a bolus takes to spread
+WANDER_S = 200.0  # over which a resting head forgets its place
+MOST_POSES = 200  # that the sizes are weighed on, since the cost goes as their cube
 
 
 def steady_components(frames: Frames) -> Array:
@@ -47,6 +47,11 @@ def steady_components(frames: Frames) -> Array:
 
 
 def safe(known: Samples, poses: Array, wanted: Samples) -> Array:
+    """k(wanted, known) (K + noise²)⁻¹ poses, as (n, 6), averaged over a grid of sizes for the kernel's three parts.
+
+    The sizes are the mm per unit of signal, the mm of wander and the mm of noise. Each parameter weights them by its
+    own marginal likelihood, with the overall scale integrated out.
+    """
     every = slice(None, None, -(-len(poses) // MOST_POSES))
     few, targets_mm = known[every], (poses[every] - poses.mean(0)) * LEVERS_MM
     sizes = list(product((0, 0.03, 0.1, 0.3, 1.0), (0.08, 0.25, 0.8, 2.5, 8.0), (0.04, 0.12)))

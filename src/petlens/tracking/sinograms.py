@@ -13,7 +13,7 @@ from petlens.operators.binning import Binning, binning_for
 
 SHAPE, STEP_MM = (8, 1, 28), 12.0  # views, slopes and offsets: coarse, as in Thielemans et al. 2013
 COMPONENTS = 5  # as in Gillman et al. 2020
-MIN_COUNTS = 50
+MIN_COUNTS = 50  # a frame with fewer is taken as empty
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,8 +13,8 @@ from petlens.core.compute import Array, kernel
 from petlens.core.poses import LEVERS_MM
 
 VARIANCES_MM2 = (0.002 * 2.5 ** np.arange(11)) ** 2
-UNKNOWN_MM2 = 1e5
-SHAPE_PRIOR_STEPS, ROUNDNESS = 3, 0.06
+UNKNOWN_MM2 = 1e5  # the variance of a frame that was not measured: anywhere in the scanner
+SHAPE_PRIOR_STEPS, ROUNDNESS = 3, 0.06  # the pull toward a round shape, in steps of data and as a share
 
 
 @kernel

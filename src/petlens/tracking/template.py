@@ -14,7 +14,7 @@ from petlens.imaging.changes import rigid_motions
 from petlens.imaging.symmetry import unfixed_parameters
 from petlens.operators.lines import ALL, LineGrid
 
-SUBSETS = 7
+SUBSETS = 7  # of views, six in each
 FLOOR = 0.03  # of the mean level: lets the factor reach lines that miss the image
 DAMPING = 0.02  # of the best-seen voxel's weight: stills those that few lines cross
 STEP_LIMITS = (0.3, 3)  # of a factor in one update, since counts less randoms can be negative

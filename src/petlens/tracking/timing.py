@@ -58,7 +58,11 @@ def _pivots_mm(bins: Bins, pose: Array) -> Array:
 
 
 class Timing:
-    """The moments' model, made linear at one pose. `counts` is the anchor's seven rows, before `efficiency`."""
+    """The moments' model, made linear at one pose. `counts` is the anchor's seven rows, before `efficiency`.
+
+    A bin's moment, less its trues times their expected mean place, is linear in the six motions. Its variance is the
+    trues times (head's spread² + TOF σ²), plus the gated randoms times gate²/3.
+    """
 
     def __init__(
         self,

@@ -76,6 +76,7 @@ def _calm_frames(frames: Frames) -> Array:
 
 
 def _first_template(bins: Bins, blocks: Array) -> Template:
+    """From blocks in which the head is taken as still."""
     trues, randoms = bins.trues(blocks)
     randoms *= float(bins.randoms.sum())
     if not enough(float(trues.sum()), randoms):
@@ -123,6 +124,7 @@ class Tracker:
         return translation(self.centre_mm + centre_of_counts(self.scan, self.blocks(frame), 5e4) - self.calm_mm)
 
     def match_period(self, period: Array, reach_mm: float) -> tuple[dict[int, Match], Residuals]:
+        """Fit a run of frames, each from its last pose or its neighbour's, or else from its centre of counts."""
         matcher, matches, last = Matcher(self.bins, self.template, reach_mm, self.tof_tables), {}, None
         for frame in period.tolist():
             if not self.frames.filled[frame]:
@@ -134,6 +136,7 @@ class Tracker:
         return matches, matcher.finish()
 
     def refine(self, periods: list[Array], reach_mm: float) -> None:
+        """One round of the alternation: the poses, then the hardware's shadow and the template."""
         total, self.matches = Residuals(self.bins, self.template), {}
         for matches, residuals in stream(
             lambda period: self.match_period(period, reach_mm), periods, "Learning the head"
@@ -173,6 +176,7 @@ class Tracker:
         return line(np.clip(np.arange(count), min(self.matches), max(self.matches)))
 
     def poses(self, false: Array | None = None) -> Poses:
+        """Every frame's pose about `centre_mm`, less the (frames, 6) `false` motion."""
         if not self.matches:
             raise InputError("no frame holds enough true counts to track the head: use a longer `frame_s`")
         edges_s, rows = self.frames.edges_s, list(self.matches)

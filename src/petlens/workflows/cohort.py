@@ -21,7 +21,7 @@ from petlens.workflows.cohorts import derivatives
 from petlens.workflows.cohorts.cluster import run_scans
 from petlens.workflows.results.base import Result
 
-OUTLIER_Z, OUTLIER_SHARE = 3.5, 0.2  # the first is the rule of Iglewicz and Hoaglin
+OUTLIER_Z, OUTLIER_SHARE = 3.5, 0.2  # the second keeps a very even cohort from having outliers
 MEASURES = {
     "mean_displacement_mm": "motion",
     "max_displacement_mm": "a large movement",
