@@ -38,7 +38,7 @@ End PoissonLogLikelihoodWithLinearModelForMeanAndProjData Parameters :=
 output filename prefix := osem
 number of subsets := 21
 number of subiterations := {21 * ITERATIONS}
-save estimates at subiteration intervals := 21
+save estimates at subiteration intervals := 1
 End :=
 """
 
@@ -83,8 +83,12 @@ def _stir_images(bench, scan, likelihood):
     affine = np.diag([*-VOXEL_MM, 1])  # STIR's x, y and z point left, back and to the feet
     affine[:3, 3] = VOXEL_MM * (SIDE // 2, SIDE // 2, 63)
     for iteration in range(1, ITERATIONS + 1):
-        data = np.fromfile(folder / f"osem_{21 * iteration}.v", "<f4").reshape(127, SIDE, SIDE).T
-        yield iteration, petlens.Volume(data / np.float32(VOXEL_MM[0]), affine)  # its lengths are in voxels
+        paths = [folder / f"osem_{21 * (iteration - 1) + subset + 1}.v" for subset in range(21)]
+        images = [
+            np.fromfile(path, "<f4").reshape(127, SIDE, SIDE).T / VOXEL_MM[0] for path in paths
+        ]  # lengths in voxels
+        for words, data in (("last", images[-1]), ("mean", np.mean(images, axis=0))) if iteration % 2 == 0 else ():
+            yield f"iteration {iteration}, its {words} update", petlens.Volume(data.astype("f4"), affine)
 
 
 def stir(bench):
@@ -99,10 +103,10 @@ def stir(bench):
         return f"resolution {fwhm_mm:.2f} mm, noise {(found / found.mean() - fitted / fitted.mean()).std():.1%}"
 
     print("petlens:", quality(ours))
-    for iteration, theirs in _stir_images(bench, scan, petlens.system_model(scan, mumap=mumap).likelihood()):
-        apart = (region_means(ours, regions) / region_means(theirs, regions) - 1)[large]
-        print(
-            f"STIR, {iteration} iterations: {quality(theirs)}; our regional means differ by {np.median(apart):+.1%} in "
-            f"the median, and {np.sort(np.abs(apart))[-4:].round(3)} at most; {(np.abs(apart) > 0.02).sum()} of "
-            f"{len(apart)} by over 2%"
-        )
+    for words, theirs in _stir_images(bench, scan, petlens.system_model(scan, mumap=mumap).likelihood()):
+        print(f"STIR, {words}: {quality(theirs)}")
+        for fwhm_mm in (0, 8):
+            one, other = (region_means(smooth(image, fwhm_mm), regions)[large] for image in (ours, theirs))
+            apart = np.abs(one / other - 1)
+            worst = {int(regions.indices[large][row]): f"{apart[row]:.1%}" for row in np.argsort(-apart)[:3]}
+            print(f"  smoothed by {fwhm_mm} mm: median {np.median(apart):.1%}, {(apart > 0.02).sum()} over 2%, {worst}")

@@ -128,8 +128,8 @@ class LineGrid:
 def _sweep(image: Array, used: Array, angles: Array, slopes: Array, table: Array, adjoint: bool) -> None:
     """Add the projection to `table`, or the back-projection to `image`. One set of weights serves both.
 
-    A cell of lines crosses each row of voxel columns as a strip, and takes each column by the length that they share
-    (De Man and Basu 2004). That keeps an even image even, in both directions. All slopes reuse the strip.
+    A cell of lines crosses each row of voxel columns as a strip, and takes each column by the length that they share,
+    as distance-driven projectors do. That keeps an even image even, in both directions. All slopes reuse the strip.
     """
     size, heights, middle, one = image.shape[0], np.uint64(image.shape[2]), (image.shape[0] - 1) / 2, np.uint64(1)
     margin = np.uint64(size * abs(slopes[0]) + 3)
