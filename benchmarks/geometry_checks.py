@@ -21,6 +21,8 @@ BRIEF = {
     "brief": NAMED["brief"],
     "brief_other": replace(NAMED["brief"], seed=71, head="desikan", offset_mm=(-9, 6, -5)),
 }
+# The shorter scan's noise, 1 to 3% in a ring or sector, is as large as the bias that is looked for.
+CYLINDERS = {"cylinder": NAMED["cylinder"], "cylinder_long": replace(NAMED["cylinder"], duration_s=100, seed=72)}
 
 
 def true_activity(folder):
@@ -96,5 +98,6 @@ def geometry(bench):
         for name, subject in BRIEF.items():
             image, folder, said = _reconstructed(bench, name, subject, scanner)
             print(said, score_brain(image, folder), flush=True)
-        image, _, said = _reconstructed(bench, "cylinder", NAMED["cylinder"], scanner)
-        print(said, score_cylinder(image), flush=True)
+        for name, subject in CYLINDERS.items():
+            image, _, said = _reconstructed(bench, name, subject, scanner)
+            print(said, score_cylinder(image), flush=True)

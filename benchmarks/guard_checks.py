@@ -18,7 +18,6 @@ from petlens.core.volume import WATER_PER_CM
 from petlens.imaging.levels import filled_by_slice
 from petlens.io.images.nifti import read_nifti
 from petlens.io.images.volumes import as_labels, read_image
-from petlens.io.poses.pose_table import read_pose_table
 from petlens.judging.labels import examine_labels
 from petlens.judging.mumap import examine_mumap
 from petlens.judging.orientation import Ends, examine_orientation
@@ -39,7 +38,7 @@ class Trial:
     def __init__(self, bench, name):
         self.bench, self.subject, (folder, path) = bench, SUBJECTS[name], scanned(bench, name)
         self.scan, self.random = petlens.read_scan(path), np.random.default_rng(self.subject.seed)
-        self.poses = read_pose_table(folder / "pose.tsv")
+        self.poses = petlens.PoseFile(folder / "pose.tsv").read()
         self.mumap, self.hardware = (read_nifti(folder / f"{each}.nii.gz") for each in ("mumap", "hardware"))
         self.labels = as_labels(read_image(folder / "labels.nii.gz"))
         self.centre_mm = self.labels.holding(self.labels.data > 0).centroid_mm()

@@ -16,7 +16,6 @@ from petlens.imaging.changes import rigid_motions
 from petlens.imaging.resampling import smooth
 from petlens.io.images.mr import read_mr
 from petlens.io.images.nifti import read_nifti, write_nifti
-from petlens.io.poses.pose_table import read_pose_table
 from petlens.tracking.clock import reference_change
 from petlens.tracking.regression import mmd_mm
 from petlens.tracking.sinograms import short_frames
@@ -24,7 +23,7 @@ from petlens.tracking.tracker import track
 
 
 def regression(bench):
-    scan, truth = petlens.read_scan(bench.scan("40001")), read_pose_table(bench.trace("40001"))
+    scan, truth = petlens.read_scan(bench.scan("40001")), petlens.PoseFile(bench.trace("40001")).read()
     for method in ("nearest", "rbf", "safe"):
         found = [petlens.motion(scan, truth[phase::28], method=method, frame_s=2).poses for phase in range(0, 28, 2)]
         scores = [bench.score(poses, "40001", 2)["raw_mmd"] for poses in found]
@@ -67,7 +66,7 @@ def tof(bench):
     for timing_ps in (scan.scanner.tof_fwhm_ps, None):
         scan.scanner = replace(scan.scanner, tof_fwhm_ps=timing_ps)
         measured = track(petlens.SystemModel.of(scan), short_frames(scan, 1.0))
-        truth = read_pose_table(bench.trace("40073")).at(measured.measured.middle_s)
+        truth = petlens.PoseFile(bench.trace("40073")).read().at(measured.measured.middle_s)
         found = measured.in_scanner(measured.measured), measured.smoothed()
         aligned = [poses.composed(np.eye(4), reference_change(poses.parameters, truth)) for poses in found]
         raw_mm, smoothed_mm = (mmd_mm(poses.parameters, truth, points_mm) for poses in aligned)
@@ -78,7 +77,7 @@ def tof(bench):
 
 def mr(bench):
     """An MR series that is the root of the head's activity, moved by the trace, over the first 200 s."""
-    head, truth = bench.head(), read_pose_table(bench.trace("40001"))
+    head, truth = bench.head(), petlens.PoseFile(bench.trace("40001")).read()
     anatomy = read_nifti(head / "activity.nii.gz")
     grid = Grid((64, 80, 48), np.array([[3, 0, 0, -90], [0, 3, 0, -130], [0, 0, 3.5, -70], [0, 0, 0, 1.0]]))
     soft, random = smooth(anatomy.holding(np.sqrt(anatomy.data)), 3), np.random.default_rng(0)

@@ -17,7 +17,6 @@ from petlens.imaging.realignment import Realigner
 from petlens.io.images.mr import read_mr
 from petlens.io.images.nifti import read_nifti, write_nifti
 from petlens.io.images.volumes import read_image
-from petlens.io.poses.pose_table import read_pose_table
 from petlens.io.poses.realignments import read_realignment
 from petlens.io.scans import read_norm
 from petlens.io.tables.region_tables import read_names, read_uptake
@@ -89,7 +88,7 @@ def test_a_segmented_series_needs_its_time_per_volume(cases):
         read_mr([folder / "asl.nii.gz"])
     series = read_mr([folder / "asl.nii.gz"], 13.93)
     found = list(map(Realigner(series.volumes[0]).pose, series.volumes[1::2]))
-    true = read_pose_table(folder / "true_steps.tsv").at((series.onset_s + series.duration_s / 2)[1::2])
+    true = petlens.PoseFile(folder / "true_steps.tsv").read().at((series.onset_s + series.duration_s / 2)[1::2])
     assert error_mm(found, to_matrices(true), series.volumes[0]) < 0.5
 
 

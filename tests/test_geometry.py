@@ -15,14 +15,15 @@ from petlens.detectability.fisher import Patterns, information
 from petlens.imaging.resampling import region_means
 from petlens.io.listmode.crystals import Crystals
 from petlens.model import pairs
+from petlens.model.attenuation import Attenuation
 from petlens.model.randoms import split_singles
 from petlens.operators.binning import binning_for
-from petlens.operators.lines import LineGrid
+from petlens.operators.lines import LineGrid, obliquity
 
 CORNERS = np.array(list(np.ndindex(2, 2, 2))) - 0.5
 
 
-def octagon_crystals(depths_mm=(10, 10), across=18, rings=14):
+def octagon_crystals(depths_mm=(10, 10), across=18, rings=14, more=()):
     """Eight flat modules with gaps at the corners, whose faces are 110 mm from the axis."""
     parts = []
     for layer, depth_mm in enumerate(depths_mm):
@@ -30,8 +31,8 @@ def octagon_crystals(depths_mm=(10, 10), across=18, rings=14):
         turns = petlens.core.poses.to_matrices(np.outer(module, [0, 0, 0, 0, 0, np.pi / 4]))[:, :3, :3]
         radius_mm = 110 + sum(depths_mm[:layer]) + depth_mm / 2 + 0 * ring
         local_mm = np.column_stack([radius_mm, 4.5 * (column - (across - 1) / 2), 4.5 * (ring - (rings - 1) / 2)])
-        parts.append(Crystals.placed(CORNERS * (depth_mm, 4.5, 4.5), turns, np.einsum("nij,nj->ni", turns, local_mm)))
-    return Crystals.joined(parts)
+        parts.append((CORNERS * (depth_mm, 4.5, 4.5), turns, np.einsum("nij,nj->ni", turns, local_mm)))
+    return Crystals.placed(parts + list(more))
 
 
 def octagon():
@@ -118,7 +119,7 @@ def test_the_three_discretisations_agree(name):
     assert by_directions == pytest.approx(by_events, rel=0.01)
 
 
-def test_the_short_cut_for_rings_changes_no_sum(monkeypatch):
+def test_the_short_cut_for_rings_keeps_the_sums(monkeypatch):
     scanner, lines = SCANNERS["octagon"], LineGrid((15, 9, 30, 26), 0.1, 4.0, np.zeros(3))
     efficiency = Efficiency(np.random.default_rng(0).uniform(0.5, 1.5, len(scanner)))
     binning, events = binning_for(scanner, np.zeros(3), 6.0, (8, 3, 16)), every_pair(scanner)
@@ -129,8 +130,10 @@ def test_the_short_cut_for_rings_changes_no_sum(monkeypatch):
     assert rings_of(scanner) is not None and rings_of(SCANNERS["helmet"]) is None
     monkeypatch.setattr(pairs, "rings_of", lambda scanner: None)
     plain = pairs.summed_on_lines(scanner, efficiency, lines)
-    for axis in (0, 3):  # a cell alone holds the noise of the plain sum's dither
-        assert np.abs((quick - plain).sum(axis)).sum() < 0.02 * plain.sum()
+    for axes in ((0, 1), (1, 3)):  # a cell alone holds the noise of the plain sum's dither
+        assert np.abs((quick - plain).sum(axes)).sum() < 0.01 * plain.sum()
+    spreads = [np.sqrt(np.average(lines.slopes**2, weights=table.sum((0, 2, 3)))) for table in (quick, plain)]
+    assert spreads[0] == pytest.approx(spreads[1], rel=0.04)  # the short cut gives both layers' lines one length
 
 
 def test_photons_stop_before_the_middle_and_mostly_in_the_front_layer():
@@ -144,6 +147,32 @@ def test_photons_stop_before_the_middle_and_mostly_in_the_front_layer():
     assert np.unique(thick.shares) == pytest.approx([1])
     in_front = (depths_mm < 8).sum() / (depths_mm < 20).sum()
     assert np.unique(layered.shares.round(4)) == pytest.approx([1 - in_front, in_front], abs=0.003)
+
+
+def test_a_flat_cap_of_its_own_kind_faces_down():
+    shifts_mm = np.array([(4.5 * i, 4.5 * j, 60) for i, j in np.ndindex(8, 8)]) - (15.75, 15.75, 0)
+    crystals = octagon_crystals(more=[(CORNERS * (4.5, 4.5, 20), np.tile(np.eye(3), (64, 1, 1)), shifts_mm)])
+    np.testing.assert_allclose(crystals.normals[-64:], np.tile([0, 0, -1], (64, 1)))
+    assert crystals.shares[-64:] == pytest.approx(1)
+
+
+@pytest.mark.parametrize("splits", [True, False])
+def test_modules_that_are_not_in_coincidence_add_nothing(splits):
+    """Three units along the axis and four around it. The rule is on the units along it alone, or on both at once."""
+    ring, (along, around) = SCANNERS["ring"], np.divmod(np.arange(12), 4)
+    modules = np.arange(len(ring)) // (4 * 180) * 4 + np.arange(len(ring)) % 180 // 45
+    coincident = (abs(along[:, None] - along) < 2) | (not splits) & (abs(around[:, None] - around) == 2)
+    model = SystemModel.planned(replace(ring, modules=modules, coincident=coincident))
+    assert (rings_of(model.scanner) is not None) == splits
+    terms, (lines, table) = model.terms(every_pair(model.scanner)), model.detection.gain_on_lines(200)
+    assert terms.randoms.sum() * model.exposure(ONE_BLOCK) == pytest.approx(1, rel=0.02)
+    summed = table.sum(axis=(0, 2, 3)) @ obliquity(lines.slopes) * lines.cell
+    assert summed == pytest.approx(terms.gain.sum(), rel=0.02)
+
+
+def test_hardware_behind_the_detectors_shades_nothing():
+    grid = Grid.centred((60, 4, 30), 4.0, np.array([0, -170, 0]))
+    assert Attenuation.of(Volume(np.ones(grid.shape), grid.affine), SCANNERS["ring"], 0.2) is None
 
 
 @pytest.mark.parametrize("name", ["octagon", "helmet"])
@@ -181,6 +210,7 @@ def test_crystal_efficiencies_come_back_from_singles(scanner):
         ({"normals": -SCANNERS["helmet"].normals}, "toward the patient"),
         ({"sizes_mm": (1, 2, 3)}, "sizes_mm"),
         ({"positions_mm": 1000 * SCANNERS["helmet"].positions_mm}, "in mm"),
+        ({"energy_window_kev": (0.43, 0.65)}, "around 511"),
         ({"shares": 2}, "from 0 to 1"),
     ],
 )

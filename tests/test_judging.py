@@ -14,7 +14,6 @@ from petlens.core.poses import about, brain_points_mm, displacement_mm, to_matri
 from petlens.core.volume import Grid
 from petlens.imaging.resampling import coarsen, region_means, resample
 from petlens.io.images.nifti import read_nifti, write_nifti
-from petlens.io.poses.pose_table import read_pose_table
 from petlens.simulation.head import synthetic_head
 
 QUICK = {"voxel_mm": 5.0, "iterations": 1}
@@ -45,7 +44,7 @@ WRONG_POSES = {
 @pytest.mark.parametrize("cause", WRONG_POSES)
 def test_wrong_poses_are_refused_with_their_cause(brief, cause):
     with pytest.raises(InputError, match=cause):
-        petlens.recon(brief / "scan.l", WRONG_POSES[cause](read_pose_table(brief / "true_pose.tsv")), **QUICK)
+        petlens.recon(brief / "scan.l", WRONG_POSES[cause](petlens.PoseFile(brief / "true_pose.tsv").read()), **QUICK)
 
 
 def test_turns_of_a_twentieth_of_a_degree_are_not_taken_as_radians(still, tmp_path, refused):
@@ -57,14 +56,14 @@ def test_turns_of_a_twentieth_of_a_degree_are_not_taken_as_radians(still, tmp_pa
 
 
 def test_wild_poses_do_not_pass_for_uncertain_ones(brief):
-    poses = read_pose_table(brief / "true_pose.tsv")
+    poses = petlens.PoseFile(brief / "true_pose.tsv").read()
     wild = poses.parameters + np.outer(np.sin(9 * poses.onset_s), [0, 0, 0, 0.5, 0.5, 0.5])
     with pytest.raises(InputError, match="differ from the motion"):
         petlens.recon(brief / "scan.l", replace(poses, parameters=wild), **QUICK)
 
 
 def test_a_trusted_input_is_used_and_the_objection_is_kept(brief):
-    poses = inverted(read_pose_table(brief / "true_pose.tsv"))
+    poses = inverted(petlens.PoseFile(brief / "true_pose.tsv").read())
     result = petlens.recon(brief / "scan.l", poses, stop_s=6, trust=["poses"], voxel_mm=8, iterations=1)
     assert result.strains["poses"] > 2
     assert any("on trust" in note and "inverted" in note for note in result.notes)
@@ -190,7 +189,9 @@ def test_recon_takes_the_map_from_a_folder(still, tmp_path):
 
 def test_poses_are_tested_beyond_a_window_in_which_the_head_is_still(brief):
     with pytest.raises(InputError, match="inverted"):
-        petlens.recon(brief / "scan.l", inverted(read_pose_table(brief / "true_pose.tsv")), start_s=8.5, **QUICK)
+        petlens.recon(
+            brief / "scan.l", inverted(petlens.PoseFile(brief / "true_pose.tsv").read()), start_s=8.5, **QUICK
+        )
 
 
 def test_a_sparse_window_keeps_the_map_where_the_head_was_then(brief):

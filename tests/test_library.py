@@ -1,5 +1,6 @@
 """The operators and the likelihood, as programmers meet them."""
 
+import pickle
 import re
 from pathlib import Path
 
@@ -89,6 +90,7 @@ def test_so_has_the_system_matrix_whose_column_sums_are_the_sensitivity(likeliho
     grid = Grid.centred((16, 19, 12), voxel_mm, np.array([3.0, -2, 1]))
     other = petlens.Likelihood(likelihood.model, likelihood.blocks, grid, psf_mm=3)
     assert_adjoint(other.operator)
+    assert other.background.min() >= 0 and (other.operator @ np.ones(other.operator.shape[1])).min() >= 0
     sums = other.operator.rmatvec(np.ones(other.operator.shape[0])).reshape(grid.shape)
     np.testing.assert_allclose(sums, other.sensitivity, atol=1e-5 * sums.max())
 
@@ -119,6 +121,7 @@ def test_bad_arguments_are_named_as_parameters(likelihood):
     for call, name in (
         (lambda: model.likelihood(voxel_mm=20), "`voxel_mm`"),
         (lambda: likelihood.value(np.ones(5)), "`x`"),
+        (lambda: likelihood.gradient(-likelihood.rough_image), "negative"),
         (lambda: petlens.line_projector(OBLIQUE, *ENDS, tof_sigma_mm=3), "`tof_mm`"),
         (lambda: petlens.recon(model.scan, psf_mm=-1), "`psf_mm`"),
     ):
@@ -128,7 +131,7 @@ def test_bad_arguments_are_named_as_parameters(likelihood):
 
 def test_only_the_command_line_speaks_of_its_options():
     sources = [path for path in Path(petlens.__file__).parent.rglob("*.py") if path.stem not in ("cli", "options")]
-    flags = re.compile("|".join(PARAMETERS.values()))
+    flags = re.compile("|".join([*PARAMETERS.values(), "--{"]))
     assert [path.name for path in sources if flags.search(path.read_text(encoding="utf-8"))] == []
     message = "`position_mm=(0, 0, -1.5)`, `align_mumap=False`, `trust=['poses']`, `PoseFile.tr_s` or `run`"
     assert with_options(message) == "--position 0 0 -1.5, --no-align-mumap, --trust poses, --tr or `run`"
@@ -151,7 +154,7 @@ def test_randoms_come_from_singles_where_there_are_no_delayeds(still, tmp_path):
     words = words_of(header := copy_of(still, tmp_path))
     polls = 0xA0000000 + (np.arange(224) << 19) + round(crystal_cps * 128 / 8)
     np.insert(words[words >> 30 != 0], 1000, polls).astype("<u4").tofile(tmp_path / "scan.l")
-    model = petlens.SystemModel.of(scan := petlens.read_scan(header))
+    model = petlens.SystemModel.of(scan := pickle.loads(pickle.dumps(petlens.read_scan(header))))
     assert (scan.delayeds.sum(), model.randoms.source) == (0, "singles")
     assert model.randoms_in(scan.blocks()) == pytest.approx(whole.delayeds.sum(), rel=0.01)
     events = scan.read(scan.blocks(0, 0.1))

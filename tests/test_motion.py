@@ -14,7 +14,7 @@ from petlens.imaging.realignment import Realigner
 from petlens.imaging.resampling import coarsen, smooth
 from petlens.io.images.mr import MrSeries, read_mr
 from petlens.io.images.nifti import read_nifti, write_nifti
-from petlens.io.poses.pose_table import read_pose_table, write_pose_table
+from petlens.io.poses.pose_table import write_pose_table
 from petlens.tracking.regression import mmd_mm
 from petlens.tracking.sinograms import short_frames
 from petlens.workflows.steps.sparse_poses import realign
@@ -23,7 +23,7 @@ POINTS_MM = brain_points_mm(np.zeros(3))
 
 
 def true_poses(folder):
-    truth = read_pose_table(folder / "true_pose.tsv")
+    truth = petlens.PoseFile(folder / "true_pose.tsv").read()
     return petlens.Poses(np.arange(30.0), np.ones(30), truth.parameters.reshape(30, 10, 6).mean(1))
 
 
@@ -45,7 +45,9 @@ def test_tracking_with_a_pause(moving, tmp_path):
     assert (poses.standard_errors[~kept] * LEVERS_MM).min() > 1
     assert "needs motion correction" in result.verdicts[0]
     np.testing.assert_allclose(
-        read_pose_table(result.save(tmp_path / "out") / "pose.tsv").standard_errors, poses.standard_errors, rtol=1e-6
+        petlens.PoseFile(result.save(tmp_path / "out") / "pose.tsv").read().standard_errors,
+        poses.standard_errors,
+        rtol=1e-6,
     )
 
 
@@ -75,7 +77,7 @@ def test_from_an_mr_series_and_the_reference_scanner_to_the_right_signs(referenc
         == 0
     )
     np.testing.assert_allclose(
-        read_pose_table(tmp_path / "out/pose.tsv").parameters[-2] * LEVERS_MM, steps[-1] * LEVERS_MM, atol=0.5
+        petlens.PoseFile(tmp_path / "out/pose.tsv").read().parameters[-2] * LEVERS_MM, steps[-1] * LEVERS_MM, atol=0.5
     )
     score = json.loads(
         reference("score.py", tmp_path / "out/pose.tsv", tmp_path / "truth.tsv", "labels.nii.gz", "--duration", 24)

@@ -10,7 +10,7 @@ from petlens.cli import main
 from petlens.core.poses import to_matrices
 from petlens.imaging.resampling import coarsen, region_means, smooth
 from petlens.io.images.nifti import read_nifti
-from petlens.io.scans import read_norm
+from petlens.io.scans import read_norm, search_folder
 from petlens.simulation.head import synthetic_head
 from petlens.workflows import run as run_module
 from petlens.workflows.results.planned import planned_files
@@ -99,6 +99,7 @@ def test_a_run_loads_as_it_was_saved(exported, tmp_path):
     assert fisher.loc["left putamen", "left putamen"] * row["uptake"] ** 2 == pytest.approx(row["information"])
     assert result.recon.mumap.data.max() == pytest.approx(0.145, rel=0.1)
     result.save(tmp_path)
+    assert search_folder(tmp_path)["mumap"] == []
     assert (tmp_path / "pet.nii.gz").read_bytes() == (out / "pet.nii.gz").read_bytes()
     assert petlens.load(tmp_path, "motion").verdicts == summary["verdicts"][:1]
 

@@ -4,10 +4,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import petlens
 from petlens import InputError, PoseFile
 from petlens.core.regions import Regions
 from petlens.io.images.nifti import read_nifti
-from petlens.io.poses.pose_table import COLUMNS, read_pose_table
+from petlens.io.poses.pose_table import COLUMNS
 from petlens.io.scanner_file import built_in, read_scanner
 from petlens.io.tables.delimited import write_table
 from petlens.io.tables.region_tables import read_names, read_uptake
@@ -43,7 +44,7 @@ def saved(path, header, rows, separator, commas, ending, encoding, case, title, 
 def test_pose_tables_as_people_save_them(tmp_path_factory, style, seed):
     parameters = np.random.default_rng(seed).normal(size=(4, 6)) * [2, 2, 2, 0.01, 0.01, 0.01]
     rows = [[2.5 * n, 2.5, *row] for n, row in enumerate(parameters.tolist())]
-    poses = read_pose_table(saved(tmp_path_factory.getbasetemp() / "poses.csv", COLUMNS, rows, **style))
+    poses = petlens.PoseFile(saved(tmp_path_factory.getbasetemp() / "poses.csv", COLUMNS, rows, **style)).read()
     np.testing.assert_array_equal(poses.parameters, parameters)
     assert poses.onset_s.tolist() == [0, 2.5, 5, 7.5]
 
@@ -91,12 +92,12 @@ def test_freesurfer_labels_are_named_and_others_are_not(shared):
 def test_real_traces_pass_and_are_refused_in_degrees(shared, tmp_path):
     for path in sorted((shared / "data/motion").glob("*.pose.tsv")):
         table = pd.read_csv(path, sep="\t")
-        assert len(read_pose_table(path)) == len(table)
+        assert len(petlens.PoseFile(path).read()) == len(table)
         table[list(COLUMNS[5:])] *= 180 / np.pi
         if table[list(COLUMNS[5:])].abs().max().max() > 0.1:
             table.to_csv(tmp_path / "degrees.csv", index=False)
             with pytest.raises(InputError, match="degrees"):
-                read_pose_table(tmp_path / "degrees.csv")
+                petlens.PoseFile(tmp_path / "degrees.csv").read()
 
 
 def test_nan_rows_and_unequal_lengths(tmp_path):

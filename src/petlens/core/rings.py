@@ -14,6 +14,7 @@ from petlens.core.scanner import Scanner
 
 SAME_MM = 0.05  # detectors this near share a column or ring
 MOST_COLUMNS = 4000  # their pairs are held in memory
+CHECKED_PAIRS, MOST_WRONG = 50_000, 1e-3  # a few pairs that graze a module or the field of view may round either way
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +51,13 @@ class Rings:
         """Each detector's column in the low 16 bits and its ring in the high, for kernels."""
         return self.column_of.astype(np.uint32) | self.ring_of.astype(np.uint32) << 16
 
+    @property
+    def recorded_columns(self) -> Array:
+        """(columns, columns)."""
+        table = np.zeros((self.column_of.max() + 1,) * 2, bool)
+        table[self.pairs.first, self.pairs.second] = True
+        return table | table.T
+
     def arrange(self, values: Array) -> Array:
         """Per-detector values as a (column, ring) table, zero where there is no detector."""
         table = np.zeros((self.column_of.max() + 1, len(self.heights_mm)), values.dtype)
@@ -59,7 +67,8 @@ class Rings:
 
 @lru_cache(maxsize=2)
 def rings_of(scanner: Scanner) -> Rings | None:
-    """None if the detectors do not fill most of such a table, or some face along the axis."""
+    """None if the detectors do not fill most of such a table, if some face along the axis, or if the pairs
+    that are recorded do not split that way."""
     x, y, z = np.round(scanner.positions_mm.T / SAME_MM + 0.123)  # the offset keeps round values off the edges
     _, in_column, column_of = np.unique(x + 1j * y, return_index=True, return_inverse=True)
     _, in_ring, ring_of = np.unique(z, return_index=True, return_inverse=True)
@@ -67,8 +76,18 @@ def rings_of(scanner: Scanner) -> Rings | None:
     if not is_table or np.abs(scanner.normals[:, 2]).max() > 1e-3:
         return None
     heights_mm = scanner.positions_mm[in_ring, 2].astype(float)
-    recorded = np.abs(heights_mm[:, None] - heights_mm) <= scanner.max_axial_mm
-    return Rings(column_of, ring_of, heights_mm, recorded, _column_pairs(scanner, in_column, column_of))
+    recorded = (np.abs(heights_mm[:, None] - heights_mm) <= scanner.max_axial_mm) & _coincident(scanner, ring_of)
+    rings = Rings(column_of, ring_of, heights_mm, recorded, _column_pairs(scanner, in_column, column_of))
+    first, second = np.random.default_rng(0).choice(np.flatnonzero(scanner.live).astype(np.uint32), (2, CHECKED_PAIRS))
+    split = rings.recorded_columns[column_of[first], column_of[second]] & recorded[ring_of[first], ring_of[second]]
+    return rings if np.mean(split != scanner.records(first, second)) < MOST_WRONG else None
+
+
+def _coincident(scanner: Scanner, group_of: Array) -> Array:
+    """For two groups of detectors, whether any of their modules are in coincidence."""
+    member = np.zeros((group_of.max() + 1, len(scanner.coincident)), np.float32)
+    member[group_of, scanner.modules] = 1
+    return member @ scanner.coincident @ member.T > 0
 
 
 def _column_pairs(scanner: Scanner, in_column: Array, column_of: Array) -> ColumnPairs:
@@ -80,9 +99,7 @@ def _column_pairs(scanner: Scanner, in_column: Array, column_of: Array) -> Colum
     pairs, angle = np.where(flipped, [other, one], [one, other]), turn % np.pi
     ends_mm, faces = (each[pairs] * np.exp(-1j * angle) for each in (places_mm, normals))
     facing = faces[0].real.clip(0) * (-faces[1].real).clip(0) / (2 * np.pi * np.ptp(ends_mm.real, axis=0) ** 2)
-    member = np.zeros((len(places_mm), len(scanner.coincident)), np.float32)
-    member[column_of, scanner.modules] = 1
-    coincident = (member @ scanner.coincident @ member.T)[one, other] > 0
+    coincident = _coincident(scanner, column_of)[one, other]
     kept = coincident & (np.abs(ends_mm[0].imag) <= scanner.fov_radius_mm) & (facing > 0)
     return ColumnPairs(
         pairs[0, kept], pairs[1, kept], angle[kept], ends_mm[0, kept].imag, ends_mm[:, kept].real, facing[kept]

@@ -19,6 +19,15 @@ HEAD_REACH_MM = 130.0  # from the axis: a head that lies somewhat off centre
 STEEPEST = 1.73  # tan 60°. Steeper lines are not used: even a helmet has few, and tables over lines grow with the slope
 GOLDEN = (5**0.5 - 1) / 2  # multiples of this fill an interval more evenly than those of any other number
 SURVEYED_PAIRS = 400_000  # enough to find the steepest line to 2%
+RANGES = {
+    "fwhm_mm": (0.1, 30),
+    "fov_radius_mm": (0.1, np.inf),
+    "max_axial_mm": (0.1, np.inf),
+    "tof_fwhm_ps": (1, 1e5),
+    "tof_bin_ps": (0, 1e6),
+    "window_ns": (0.1, 100),
+    "energy_resolution": (0.001, 1),
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,7 +96,13 @@ class Scanner:
             raise InputError("`sizes_mm` must be positive, and `shares` from 0 to 1")
         if self.modules.min() < 0 or np.shape(self.coincident) != (self.modules.max() + 1,) * 2:
             raise InputError("`coincident` must have a row and a column for each of the `modules`, counted from 0")
-        check_range("fwhm_mm", self.fwhm_mm, 0.1, 30)
+        if not np.array_equal(self.coincident, np.transpose(self.coincident)):
+            raise InputError("`coincident` must be symmetric")
+        for name, (low, high) in RANGES.items():
+            if getattr(self, name) is not None:
+                check_range(name, getattr(self, name), low, high)
+        if not 0 <= self.energy_window_kev[0] < 511 < self.energy_window_kev[1]:
+            raise InputError("`energy_window_kev` must be two numbers around 511")
 
     def __len__(self) -> int:
         return len(self.positions_mm)
@@ -226,6 +241,11 @@ def _pair_shares(
         square = flat + dz * dz + np.float32(1e-3)
         shares[n] = np.float32(used) * one * other * np.float32(0.5 / np.pi) / (square * square)
     return shares
+
+
+def is_barrel(normals: Array) -> bool:
+    """Whether no detector faces along the axis by more than 3°. The isocentre is then midway along them."""
+    return bool(np.abs(normals[:, 2]).max() < 0.05)
 
 
 def ring_scanner(

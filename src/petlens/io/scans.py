@@ -12,6 +12,7 @@ from petlens.io.listmode.ge_rdf9 import is_hdf5, read_rdf9
 from petlens.io.listmode.mmr import read_mmr
 from petlens.io.listmode.mmr_norm import read_norm_payload
 from petlens.io.listmode.petsird import is_petsird, read_petsird
+from petlens.io.outputs.folder import ALIGNED_MUMAP, MANIFEST
 from petlens.io.text import PathLike, existing_file
 
 MOST_FILES = 100_000
@@ -60,7 +61,7 @@ def read_scan(
 def companion(scan: Scan, kind: str) -> Path | None:
     """The file of one of the `COMPANIONS` in the folder that the scan was given as."""
     if len(files := scan.beside.get(kind, [])) > 1:
-        raise InputError(f"the scan's folder holds {len(files)} {COMPANIONS[kind]}: choose one with --{kind}")
+        raise InputError(f"the scan's folder holds {len(files)} {COMPANIONS[kind]}: choose one with `{kind}`")
     return files[0] if files else None
 
 
@@ -92,7 +93,8 @@ def search_folder(path: Path) -> dict[str, list[Path]]:
             continue
         name = file.name.upper()
         if name.lower().endswith(MUMAP_SUFFIXES):
-            if is_mumap(name) or "HARDWARE" in name:
+            is_output = file.name == ALIGNED_MUMAP and file.with_name(MANIFEST).exists()
+            if (is_mumap(name) or "HARDWARE" in name) and not is_output:
                 add_map(file, name)
         elif is_petsird(file) or (name.endswith(".BLF") and is_hdf5(file)):
             found["list-mode"].append(file)

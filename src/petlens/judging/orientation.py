@@ -29,7 +29,7 @@ class Ends:
         voxel_mm = survey.grid.voxel_mm[0]
         soft = ndimage.gaussian_filter(survey.data, np.array([10, 10, 4]) / voxel_mm)
         ranked = np.sort(soft.reshape(-1, soft.shape[2]), axis=0)
-        typical = activity_quantile(soft[..., 2:-2], 0.7)
+        typical = activity_quantile(soft[..., 2:-2] if soft.shape[2] > 4 else soft, 0.7)
         levels = ranked[-min(round(SECTION_MM2 / voxel_mm**2), len(ranked))] / typical
         areas = (ranked > np.maximum(np.minimum(levels, 1), NECK) * typical / 2).sum(0)
         widest = int(ndimage.uniform_filter1d(areas.astype(float), 5).argmax())

@@ -34,10 +34,10 @@ class Attenuation:
     @classmethod
     def of(
         cls, mumap: Volume, scanner: Scanner, max_slope: float, step_mm: float = 4.0, views: int = 48
-    ) -> "Attenuation":
-        """On a grid that holds the whole map, with clear lines all around it."""
-        inside = mumap.holding(mumap.data * scanner.bore.mask(mumap.grid))
-        mumap = inside if inside.data.any() else mumap
+    ) -> "Attenuation | None":
+        """On a grid that holds the whole map, with clear lines all around it. None if no line crosses it."""
+        if not (mumap := mumap.holding(mumap.data * scanner.bore.mask(mumap.grid))).data.any():
+            return None
         low_mm, high_mm = mumap.bounds_mm(2 * step_mm)
         middle_mm, slopes = (low_mm + high_mm) / 2, 2 * int(max_slope / SLOPE_STEP) + 3
         radius_mm = np.hypot(*(mumap.grid.to_mm(np.argwhere(mumap.data)[::5]) - middle_mm).T[:2]).max() + 3 * step_mm

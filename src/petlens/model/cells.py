@@ -73,7 +73,7 @@ class Cells:
         lines, (matrices, shares) = self.lines, self._poses
         table = regrid(fixed, density, lines, matrices, shares * scale * lines.cell)
         table *= obliquity(lines.slopes).astype(np.float32)[:, None, None]
-        return table
+        return table.clip(0, out=table)  # a sharpened density dips below 0 just past the scanner's ends
 
     def gain(self) -> Array:
         """That of all pairs in each cell, times the exposure."""
@@ -98,7 +98,7 @@ class Cells:
         scatter, hardware = self.model.scatter, self.model.detection.hardware
         if scatter is None:
             return self.randoms()
-        table = self.gain().clip(0) * regrid(scatter.lines, scatter.table, self.lines)
+        table = self.gain() * regrid(scatter.lines, scatter.table, self.lines)
         if hardware is not None:
             table /= (1 + regrid(hardware.lines, hardware.table - 1, self.lines, *self._poses)).clip(0.01)
         return table + self.randoms()

@@ -74,16 +74,15 @@ class Detection:
     ) -> tuple[LineGrid, Array]:
         """The coarse table is kept, and the last fine one."""
         key, lines = (name, step_mm >= COARSE_MM), self._lines(reach_mm, min(step_mm, COARSE_MM))
-        kept = self._tables[key][0] if key in self._tables else None
-        if kept is None or kept.step_mm != lines.step_mm or kept.shape[2] < lines.shape[2]:
-            self._tables.pop(key, None)
+        kept = self._tables.get(key)
+        if kept is None or kept[0].step_mm != lines.step_mm or kept[0].shape[2] < lines.shape[2]:
             table = summed_on_lines(self.scanner, weights, lines)
             for view in table:
                 view[...] = ndimage.correlate1d(ndimage.correlate1d(view, SHARPEN, 1), SHARPEN, 2)
             if hardware is not None:
                 table *= 1 + regrid(hardware.lines, hardware.table - 1, lines)
-            self._tables[key] = lines, table
-        return self._tables[key]
+            kept = self._tables[key] = lines, table
+        return kept
 
     def _lines(self, reach_mm: float, step_mm: float) -> LineGrid:
         """With a border that no pair reaches. A cell spans at least half of the lattice, or pairs would show singly."""

@@ -22,6 +22,12 @@ TISSUE_PER_CM = 0.04  # between air or foam, and fat
 MARGIN_MM = (4.0, 4.0, 10.0)  # around the head. Along the axis the survey is least sure of where it ends
 
 
+def _inner(surveyed: Volume) -> Array:
+    """The slices that are not too noisy to judge by: all but two at each end, if the scanner is long enough."""
+    slices = np.arange(surveyed.data.shape[2])
+    return np.minimum(slices, slices[::-1]) >= min(2, (len(slices) - 1) // 2)
+
+
 def survey(model: "SystemModel", blocks: Array) -> Volume:
     """A quick image of the whole field of view."""
     scanner, blocks = model.scanner, model.scan.sample(blocks, SURVEY_PROMPTS)
@@ -29,16 +35,14 @@ def survey(model: "SystemModel", blocks: Array) -> Volume:
     low_mm, high_mm = np.array(scanner.axial_range_mm) - np.median(model.typical_poses(blocks)[:, 2])
     grid = Grid.covering(np.array([-reach_mm, -reach_mm, low_mm]), np.array([reach_mm, reach_mm, high_mm]), SURVEY_MM)
     image = osem(Likelihood(model, blocks, grid), Schedule.of(model.scan, blocks, SURVEY_MM, SURVEY_UPDATES))
-    if not image.data[..., 2:-2].max(initial=0) > 0:
+    if not image.data[..., _inner(image)].max(initial=0) > 0:
         raise InputError("no activity is seen in the field of view")
     return image
 
 
 def find_head(surveyed: Volume) -> Volume:
     """A mask of where the activity is."""
-    image = surveyed.data.copy()
-    image[..., :2] = image[..., -2:] = 0  # too noisy to judge by
-    image = ndimage.gaussian_filter(image, 1)
+    image = ndimage.gaussian_filter(surveyed.data * _inner(surveyed), 1)
     parts, _ = ndimage.label(image > HEAD_LEVEL * activity_quantile(image, 0.6))
     activity = np.bincount(parts.ravel(), image.ravel() * (parts.ravel() > 0))
     return surveyed.holding((activity > 0.02 * activity.max())[parts])

@@ -23,7 +23,7 @@ class Information:
     @classmethod
     def at(cls, cells: Cells, image: Array) -> "Information":
         """At the activity `image`, where λ = trues · P image + background."""
-        trues, integrals = cells.trues.clip(0), cells.project(image)
+        trues, integrals = cells.trues, cells.project(image)
         floor = np.float32(FAINTEST * np.vdot(trues, integrals) / trues.sum())
         return cls(
             cells, trues**2 / (np.maximum(trues * integrals + cells.background, trues * floor) + np.float32(1e-30))

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 BATCH_EVENTS = 1 << 18
 HARDLY_SEEN = 0.02  # of a well-seen voxel's sensitivity. Under this, one event would outshine the head
 UNSEEN = 1e-7  # of the highest sensitivity: what an unseen voxel is given, so that dividing by it is safe
+NEGATIVE = 0.1  # of the highest voxel. A finite difference may dip below 0 by less
 FITTED_FWHM_MM = 4.0  # keeps an image from fitting the very events that it is to weight
 
 
@@ -78,20 +79,20 @@ class Likelihood:
 
     def value(self, x: Array) -> float:
         """The log-likelihood, up to a constant."""
-        padded = self._padded(x)
+        padded = self._padded(x := self._checked(x))
 
         def logs(part: Array) -> float:
             rates = (self._projector.integrals(rays, padded) + extra.astype(float) for rays, extra in self._rays(part))
             return sum(np.log(rate[rate < MOST].clip(LEAST)).sum() for rate in rates)
 
-        return float(sum(each(logs, self._parts)) - np.vdot(self.sensitivity.astype(float), self._checked(x)))
+        return float(sum(each(logs, self._parts)) - np.vdot(self.sensitivity.astype(float), x))
 
     def gradient(self, x: Array) -> Array:
         """Aᵀ(1/λ) over the prompts, less Aᵀ1, in the shape of `x`."""
-        return (self.ratios(x).astype(float) - self.sensitivity).reshape(np.shape(x))
+        return (self.ratios(self._checked(x)).astype(float) - self.sensitivity).reshape(np.shape(x))
 
     def ratios(self, x: Array) -> Array:
-        """Aᵀ(1/λ) over the prompts: the gradient plus the sensitivity."""
+        """Aᵀ(1/λ) over the prompts, for an unchecked image on `grid`: the gradient plus the sensitivity."""
         padded = self._padded(x)
         return self._summed(lambda rays, extra, sums: self._projector.add_ratios(rays, padded, extra, sums))
 
@@ -147,7 +148,7 @@ class Likelihood:
                 return self._blurred(information.apply(self._blurred(change * self.seen))) * self.seen
 
         else:
-            projector, images = self._projector, (self._padded(x), self._padded(self._fitted))
+            projector, images = self._projector, (self._padded(self._checked(x)), self._padded(self._fitted))
 
             def apply(change: Array) -> Array:
                 padded = self._padded(change)
@@ -183,13 +184,15 @@ class Likelihood:
     def _checked(self, x: Array) -> Array:
         if np.shape(x) not in (self.grid.shape, (np.prod(self.grid.shape),)):
             raise InputError(f"`x` has the shape {np.shape(x)}, and the likelihood's grid has {self.grid.shape}")
+        if not (np.isfinite(x).all() and np.min(x) >= -NEGATIVE * np.max(x)):
+            raise InputError("`x` must hold neither NaN nor negative activity")
         return np.reshape(x, self.grid.shape)
 
     def _blurred(self, image: Array) -> Array:
         return smooth(Volume(image, self.grid.affine), self.psf_mm).data if self.psf_mm else image
 
     def _padded(self, x: Array) -> Array:
-        return self._projector.padded(self._blurred(self._checked(x) * self.seen))
+        return self._projector.padded(self._blurred(x * self.seen))
 
     def _rays(self, blocks: Array) -> Iterator[tuple[Rays, Array]]:
         """Batch by batch, the lines of the prompts that cross the image, with the background of each."""

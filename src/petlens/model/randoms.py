@@ -40,8 +40,7 @@ class Randoms:
 def _partners(scanner: Scanner) -> Callable[[Array], Array]:
     """A function that gives each detector the sum of some values over all those that it is in coincidence with."""
     if (rings := rings_of(scanner)) is not None:
-        columns = np.zeros((rings.column_of.max() + 1,) * 2)
-        columns[rings.pairs.first, rings.pairs.second] = columns[rings.pairs.second, rings.pairs.first] = 1
+        columns = rings.recorded_columns.astype(float)
         return lambda values: (columns @ rings.arrange(values) @ rings.recorded)[rings.column_of, rings.ring_of]
     live, everyone = np.flatnonzero(scanner.live), np.arange(len(scanner), dtype=np.uint32)
     groups = np.array_split(live, min(PARTNERS, len(live)))
@@ -55,13 +54,13 @@ def _partners(scanner: Scanner) -> Callable[[Array], Array]:
 def estimate_randoms(scan: Scan) -> Randoms:
     """From the delayeds' fan sums; if there are none, from the singles, as window · Σ s₁ s₂ per second."""
     scanner, partners = scan.scanner, _partners(scan.scanner)
-    if scan.singles is not None and not scan.delayeds.any():
-        rates = scan.singles.mean_cps(0, scan.duration_s) * scanner.live
+    singles = None if scan.delayeds.any() else scan.singles
+    if singles is not None and (rates := singles.mean_cps(0, scan.duration_s) * scanner.live).any():
         crystals = split_singles(scanner, rates * scan.duration_s, lambda rates: rates)[1]
         steps_ms = np.diff(scan.start_ms, append=scan.start_ms[-1] + scan.block_ms)
         seconds = np.where(steps_ms > max(LEAST_PAUSE_MS, 2 * scan.block_ms), scan.block_ms, steps_ms) / 1000
-        pair_share = rates @ partners(rates) / 2 / (rates.sum() ** 2 + 1e-30)
-        per_s = 1e-9 * scanner.window_ns * scan.singles.total_cps(scan.times_s(scan.blocks())) ** 2 * pair_share
+        pair_share = rates @ partners(rates) / 2 / rates.sum() ** 2
+        per_s = 1e-9 * scanner.window_ns * singles.total_cps(scan.times_s(scan.blocks())) ** 2 * pair_share
         return Randoms(_pattern(rates + 1e-9 * scanner.live, partners), per_s * seconds, crystals, "singles")
 
     def fan_sums(batch: Array) -> Array:

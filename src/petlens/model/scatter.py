@@ -165,6 +165,8 @@ def _lumps(scanner: Scanner, mu: Volume, count: int) -> Array:
     """(about `count`, 4): the centres of mass of lumps of matter in the bore, and ∫ μ dV of each in mm²."""
     clear = scanner.bore.shrunk(CLEARANCE_MM).mask(mu.grid)
     voxels = np.argwhere(clear & (mu.data > 0.02 * mu.data.max()))
+    if not len(voxels):
+        return np.empty((0, 4))
     side = max((len(voxels) / count) ** (1 / 3), 1)
     while len(np.unique(keys := (voxels // side) @ (1, 1 << 10, 1 << 20))) > 1.5 * count:  # as thin shells give
         side *= 1.1

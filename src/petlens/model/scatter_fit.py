@@ -113,7 +113,9 @@ def with_scatter(model: "SystemModel", blocks: Array) -> "SystemModel":
     sample = scan.sample(blocks, ROUGH_PROMPTS)
     likelihood, schedule = Likelihood(model, sample, grid), Schedule.of(scan, sample, ROUGH_MM, ROUGH_UPDATES)
     image = osem(likelihood, schedule)
-    in_matter = ndimage.binary_dilation(resample(model.mumap, grid).data > 0.01) if model.mumap else None
+    in_matter = (
+        ndimage.binary_dilation(resample(model.mumap, grid).data > 0.01) if model.mumap and model.attenuation else None
+    )
     if in_matter is None or not (image.data * in_matter).any():
         return replace(model, activity=smooth(image, START_FWHM_MM))
     pose = model.mean_pose(sample)

@@ -14,7 +14,7 @@ from petlens.core.volume import Volume
 from petlens.detectability.plan import Plan
 from petlens.io.images.nifti import open_image, read_nifti, voxels_of
 from petlens.io.images.sidecars import read_json
-from petlens.io.outputs.folder import MANIFEST, Folder, Saved
+from petlens.io.outputs.folder import ALIGNED_MUMAP, MANIFEST, Folder, Saved
 from petlens.io.poses.pose_table import read_own_poses
 from petlens.io.tables.delimited import read_own_table
 from petlens.io.tables.region_tables import read_names
@@ -76,7 +76,7 @@ def _recon(stage: _Stage) -> ReconResult:
     if windows_s is None:
         raise ValueError("the frames have no times")
     image, before = (stage.read(f"{name}.nii.gz", _frames) for name in (stem, f"uncorrected_{stem}"))
-    mumap, strains = stage.read("aligned_mumap.nii.gz", read_nifti), stage.summary.get("strains", {})
+    mumap, strains = stage.read(ALIGNED_MUMAP, read_nifti), stage.summary.get("strains", {})
     return ReconResult(image, windows_s, sidecar, mumap, stage.options(ReconOptions), regions, before, strains)
 
 
@@ -138,7 +138,8 @@ def load(folder: PathLike, command: str | None = None) -> Any:
 
     Args:
         folder: an output folder, or the derivatives of `bids`.
-        command: such as `motion`, where several have saved into one folder. The default is the last.
+        command: such as `motion`, where several have saved into one folder. The default is the last, which
+            alone has `verdicts` and `notes`, since they are those of the folder's report.
     """
     found = Folder.read(Path(folder).absolute())
     if not found.stages and (records := sorted(found.path.glob("logs/*/record.json"))):
@@ -160,7 +161,7 @@ def load(folder: PathLike, command: str | None = None) -> Any:
             own = verdicts if len(reported) == 1 or not verdicts else [verdicts[reported.index(name)]]
             part.saved = Saved(found, [name], own, notes)
         result = RunResult(*parts) if len(parts) > 1 else parts[0]
-        if names == reported:
+        if names == reported or len(parts) > 1:
             result.saved = Saved(found, names + ["report"] * bool(report), verdicts, notes)
     except InputError:
         raise

@@ -1,11 +1,12 @@
 """A simulated scan of a moving head, and the demonstration that runs on one."""
 
 import tempfile
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
 import pandas as pd
 
 from petlens.core import limits
@@ -14,7 +15,7 @@ from petlens.core.errors import InputError, check_range
 from petlens.core.isotopes import F18
 from petlens.core.poses import Poses
 from petlens.core.regions import Regions
-from petlens.core.scanner import Scanner
+from petlens.core.scanner import Scanner, is_barrel
 from petlens.core.volume import Volume
 from petlens.io.images.nifti import write_nifti
 from petlens.io.listmode.mmr_writer import write_mmr
@@ -88,6 +89,16 @@ class Simulation:
         )
 
 
+def _writable(source: PathLike | Scanner) -> Scanner:
+    """The scanner that a reader of the simulated file will find."""
+    scanner = source if isinstance(source, Scanner) else read_scanner(source)
+    if is_barrel(scanner.normals) and abs(middle_mm := sum(scanner.axial_range_mm) / 2) > 0.05:
+        raise InputError(
+            f"the isocentre is midway along a barrel, but the middle of `scanner` is at z = {middle_mm:g} mm"
+        )
+    return replace(scanner, coincident=np.ones_like(scanner.coincident))
+
+
 @without_blas_threads
 def simulate(
     *,
@@ -114,7 +125,7 @@ def simulate(
         prompts_per_s: the rate at the start.
         scatter_fraction: of the prompts that are not random.
         randoms_fraction: of the prompts.
-        scanner: a built-in scanner's name, a TOML file, or a `Scanner`.
+        scanner: a built-in scanner's name, a TOML file, or a `Scanner`, all of whose modules are put in coincidence.
         format: `mmr` or `petsird`. The default is `mmr` for that scanner and `petsird` for any other.
         seed: the same seed gives the same events.
     """
@@ -139,9 +150,7 @@ def simulate(
         attenuation = inputs.attenuation("mumap", mumap) or volume.holding(0 * volume.data)
     trace = Poses.still(duration_s) if still else restless_poses(duration_s) if poses is None else inputs.poses(poses)
     protocol = Protocol(duration_s, prompts_per_s, scatter_fraction, randoms_fraction, seed)
-    simulator = Simulator.of(
-        scanner if isinstance(scanner, Scanner) else read_scanner(scanner), volume, attenuation, trace, protocol
-    )
+    simulator = Simulator.of(_writable(scanner), volume, attenuation, trace, protocol)
     return Simulation(trace, volume, attenuation, regions, format, simulator, inputs.sources)
 
 

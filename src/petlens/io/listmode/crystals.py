@@ -1,6 +1,6 @@
 """From crystals given as boxes to detectors: which way each faces, and where and how often photons stop in it."""
 
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -24,31 +24,20 @@ class Crystals:
     depths_mm: Array
 
     @classmethod
-    def placed(cls, corners_mm: Array, turns: Array, shifts_mm: Array) -> "Crystals":
-        """Copies of one box, (8, 3), by (n, 3, 3) rotations and (n, 3) shifts.
+    def placed(cls, kinds: list[tuple[Array, Array, Array]]) -> "Crystals":
+        """Each kind is copies of one box: its (8, 3) corners, (n, 3, 3) rotations and (n, 3) shifts.
 
-        Its depth is along whichever of its edges points best toward the middle of them all. A long barrel is first
+        A box's depth is along whichever of its edges points best toward the middle of them all. A long barrel is first
         squeezed to a round shape, or its far ends would seem to face along the axis.
         """
-        centres_mm = turns @ corners_mm.mean(0) + shifts_mm
-        edges_mm = _edges_mm(corners_mm)
-        lengths_mm = np.linalg.norm(edges_mm, axis=1)
-        if not (np.abs(centres_mm).max() < 2000 and lengths_mm.min() > 0 and lengths_mm.max() < 2000):
-            raise InputError("the detectors have no size, or lie over 2 m from the centre: lengths must be in mm")
-        axes = np.einsum("nij,kj->kni", turns, edges_mm / lengths_mm[:, None])
-        middle_mm = np.array([0, 0, centres_mm[:, 2].mean()])
-        squeeze = min(np.hypot(*centres_mm.T[:2]).mean() / (2 * centres_mm[:, 2].std() + 1e-9), 1)
-        facing = (axes * (middle_mm - centres_mm) * (1, 1, squeeze)).sum(2)
-        depth = int(np.abs(facing).mean(1).argmax())
-        width, height = sorted({0, 1, 2} - {depth}, key=lambda edge: np.abs(axes[edge, :, 2]).mean())
-        # All copies face the same way along their own edge, even those that a helmet's rim turns past the middle.
-        sense = np.sign(facing[depth].mean() if np.abs(np.sign(facing[depth]).mean()) > 0.8 else facing[depth, :, None])
-        sizes_mm, depths_mm = np.tile(lengths_mm[[width, height]], (len(turns), 1)), lengths_mm[depth]
-        return cls(centres_mm, sense * axes[depth], sizes_mm, np.full(len(turns), depths_mm))
-
-    @classmethod
-    def joined(cls, parts: list["Crystals"]) -> "Crystals":
-        return cls(*map(np.concatenate, zip(*map(astuple, parts))))
+        centres_mm = [turns @ corners_mm.mean(0) + shifts_mm for corners_mm, turns, shifts_mm in kinds]
+        x, y, z = (all_mm := np.vstack(centres_mm)).T
+        squeeze = min(np.hypot(x, y).mean() / (2 * z.std() + 1e-9), 1)
+        faces = [
+            _faces(corners_mm, turns, ((0, 0, z.mean()) - own_mm) * (1, 1, squeeze))
+            for (corners_mm, turns, _), own_mm in zip(kinds, centres_mm)
+        ]
+        return cls(all_mm, *map(np.concatenate, zip(*faces)))
 
     def _at_depth(self, depths_mm: Array | float) -> Array:
         return self.centres_mm + self.normals * (self.depths_mm / 2 - depths_mm)[:, None]
@@ -70,6 +59,19 @@ class Crystals:
             covered_mm = (covered_mm + self.depths_mm)[ahead] * behind.any(1)
         stopped = np.exp(-STOPPING_PER_MM * covered_mm) * np.expm1(-STOPPING_PER_MM * self.depths_mm)
         return np.minimum(stopped / np.expm1(-STOPPING_PER_MM * (covered_mm + self.depths_mm).max()), 1)
+
+
+def _faces(corners_mm: Array, turns: Array, inward_mm: Array) -> tuple[Array, Array, Array]:
+    """The normals, sizes and depths of one kind of box."""
+    lengths_mm = np.linalg.norm(edges_mm := _edges_mm(corners_mm), axis=1)
+    if not (np.abs(inward_mm).max() < 2000 and lengths_mm.min() > 0 and lengths_mm.max() < 2000):
+        raise InputError("the detectors have no size, or lie over 2 m from the centre: lengths must be in mm")
+    axes = np.einsum("nij,kj->kni", turns, edges_mm / lengths_mm[:, None])
+    facing = (axes * inward_mm).sum(2)
+    depth = int(np.abs(facing).mean(1).argmax())
+    across = sorted({0, 1, 2} - {depth}, key=lambda edge: np.abs(axes[edge, :, 2]).mean())
+    normals = np.where(facing[depth, :, None] < 0, -1, 1) * axes[depth]
+    return normals, np.tile(lengths_mm[across], (len(turns), 1)), np.full(len(turns), lengths_mm[depth])
 
 
 def _edges_mm(corners_mm: Array) -> Array:

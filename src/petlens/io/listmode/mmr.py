@@ -1,6 +1,7 @@
 """Siemens Biograph mMR list mode: one pass builds an index of its milliseconds, and events are decoded on demand."""
 
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -88,6 +89,10 @@ class _Index:
             column.append(values.astype(kind))
 
 
+def _crystal_cps(bucket_cps: Array, live: Array, row: int) -> Array:
+    return bucket_cps[row, petlink.buckets()] * live / petlink.BUCKET_CRYSTALS
+
+
 def _singles(polls: Array, scale: float, live: Array) -> Singles | None:
     """From rows of time in s, bucket and rate. A bucket that a round of polls misses takes the mean of the others."""
     if not polls[:, 2].any():
@@ -96,7 +101,7 @@ def _singles(polls: Array, scale: float, live: Array) -> Singles | None:
     times_s, means = (np.bincount(rounds, column) / np.bincount(rounds) for column in polls.T[::2])
     rates = np.repeat(means[:, None], petlink.SINGLES_BUCKETS, axis=1)
     rates[rounds, polls[:, 1].astype(int)] = polls[:, 2]
-    return Singles(times_s, lambda row: rates[row, petlink.buckets()] * live * (scale / petlink.BUCKET_CRYSTALS))
+    return Singles(times_s, partial(_crystal_cps, rates * scale, live))
 
 
 def read_mmr(header: Header, payload: Payload, isotope: Isotope | None) -> MmrScan:

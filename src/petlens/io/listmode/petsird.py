@@ -2,7 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -143,22 +143,26 @@ def _with_limits(scan: PetsirdScan) -> Scanner:
     return replace(scanner, coincident=(seen > 0) | (expected < SURELY_SEEN))
 
 
+def _singles_cps(path: Path, information: Any, rows: Array, row: int) -> Array:
+    start_ms, stop_ms, start, middle, stop = rows[row, :5]
+    data = np.fromfile(path, np.uint8, stop - start, offset=start)
+    try:
+        counts = petsird_header.singles_by_detector(
+            information, yardl.histogram(data, 0), yardl.histogram(data, middle - start)
+        )
+    except (ValueError, IndexError) as error:
+        raise InputError(f"{path}: its singles histograms do not match its detectors") from error
+    return counts * (1000 / (stop_ms - start_ms))
+
+
 def _singles(path: Path, information: Any, rows: Array, zero_ms: int) -> Singles | None:
-    """From a row per singles histogram: start ms, stop ms, and the places at which its two parts begin and end."""
-    if not len(rows := rows[rows[:, 1] > rows[:, 0]]):
-        return None
-
-    def read(row: int) -> Array:
-        start_ms, stop_ms, start, middle, stop = rows[row, :5]
-        data = np.fromfile(path, np.uint8, stop - start, offset=start)
-        (by_unit, _), (_, by_bin) = yardl.histogram(data, 0), yardl.histogram(data, middle - start)
-        try:
-            counts = petsird_header.singles_by_detector(information, by_unit, by_bin)
-        except (ValueError, IndexError) as error:
-            raise InputError(f"{path}: its singles histograms do not match its detectors") from error
-        return counts * (1000 / (stop_ms - start_ms))
-
-    return Singles((rows[:, :2].mean(1) - zero_ms) / 1000, read)
+    """From a row per singles histogram: start ms, stop ms, and the places that bound its two parts."""
+    rows = rows[(rows[:, 1] > rows[:, 0]) & (rows[:, 4] - rows[:, 2] > 2)]  # an empty part is one byte
+    return (
+        Singles((rows[:, :2].mean(1) - zero_ms) / 1000, partial(_singles_cps, path, information, rows))
+        if len(rows)
+        else None
+    )
 
 
 def read_petsird(path: Path, axes: str | None, orientation: str | None, isotope: Isotope | None) -> PetsirdScan:

@@ -9,13 +9,12 @@ from petlens.core import limits
 from petlens.core.compute import Array
 from petlens.core.efficiency import Efficiency, ModuleFactors
 from petlens.core.errors import InputError
-from petlens.core.scanner import ORIENTATIONS, TOF_MM_PER_PS, Scanner
+from petlens.core.scanner import ORIENTATIONS, TOF_MM_PER_PS, Scanner, is_barrel
 from petlens.core.volume import LPS_SIGNS
 from petlens.io.listmode.crystals import Crystals
 
 DIRECTIONS = {"R": (1, 0, 0), "L": (-1, 0, 0), "A": (0, 1, 0), "P": (0, -1, 0), "S": (0, 0, 1), "I": (0, 0, -1)}
 FWHM_PER_PITCH = 0.83  # the header gives no spatial resolution; this ratio holds within 10% for the built-in scanners
-BARREL_TILT = 0.05  # no detector of a barrel faces along the axis by more than this
 MOST_MODULES = 4000  # with more, no table of their pairs is kept
 # A detector counts between these shares of the pairs that reach it. The range is far narrower than the factor of 1,000
 # between activity per mm³ and per mL, which the standard leaves open, so at most one of the two readings falls in it.
@@ -73,14 +72,14 @@ def _bin_efficiencies(information: Any, types: Array) -> list[Array]:
     return tables
 
 
-def _crystals(modules: Any) -> Crystals:
+def _boxes(modules: Any) -> tuple[Array, Array, Array]:
     """Those of one type of module: module transform × element transform × the corners of one box."""
     elements = modules.object.detecting_elements
     corners_mm = np.array([corner.c for corner in elements.object.shape.corners], float)
     inner, outer = (np.array([each.matrix for each in part.transforms], float) for part in (elements, modules))
     turns = (outer[:, None, :, :3] @ inner[:, :, :3]).reshape(-1, 3, 3)
     shifts_mm = inner[:, :, 3] @ outer[:, :, :3].transpose(0, 2, 1) + outer[:, None, :, 3]
-    return Crystals.placed(corners_mm, turns, shifts_mm.reshape(-1, 3))
+    return corners_mm, turns, shifts_mm.reshape(-1, 3)
 
 
 def _modules(types: Array) -> tuple[Array, Array]:
@@ -97,9 +96,9 @@ def scanner_of(header: Any, turn: Array) -> Scanner:
     """
     information = header.scanner
     types = module_types(information)
-    crystals = Crystals.joined([_crystals(each) for each in information.scanner_geometry.replicated_modules])
+    crystals = Crystals.placed([_boxes(each) for each in information.scanner_geometry.replicated_modules])
     positions_mm, modules = crystals.interactions_mm, _modules(types)[0]
-    if np.abs(crystals.normals[:, 2]).max() < BARREL_TILT:
+    if is_barrel(crystals.normals):
         positions_mm[:, 2] -= (positions_mm[:, 2].min() + positions_mm[:, 2].max()) / 2
     if modules.max() >= MOST_MODULES:
         modules = 0 * modules
@@ -188,13 +187,22 @@ def efficiency_of(header: Any, scanner: Scanner) -> tuple[Efficiency | None, flo
 
 
 def singles_by_detector(information: Any, by_unit: Array, by_bin: Array) -> Array:
-    """A singles histogram's counts in each detector, from its two parts: the sums of its units, and all its bins."""
-    types = module_types(information)
+    """Each detector's singles within the energy window of the events, from the two parts of a histogram, flattened.
+
+    A detector that belongs to no singles unit takes the mean of the others.
+    """
+    types, within = module_types(information), []
+    for singles, events in zip(information.singles_histogram_energy_bin_edges, information.event_energy_bin_edges):
+        edges_kev = singles.edges.clip(events.edges[0], events.edges[-1]) if len(events.edges) else singles.edges
+        within.append(np.diff(edges_kev) / np.diff(singles.edges) if len(singles.edges) > 1 else np.ones(1))
     if len(by_bin):
-        energies = [max(len(each.edges) - 1, 1) for each in information.singles_histogram_energy_bin_edges]
-        return np.add.reduceat(by_bin, np.cumsum([0, *np.repeat(energies, types[:, 2] // types[:, 1])])[:-1])
+        parts = np.split(by_bin, np.cumsum(types[:, 2] // types[:, 1] * list(map(len, within)))[:-1])
+        return np.concatenate(
+            [part.reshape(row[2] // row[1], -1) @ bins for part, row, bins in zip(parts, types, within)]
+        )
     unit = np.concatenate(information.module_singles_unit_idx_lu_ts)[_modules(types)[0]]
-    return np.where(unit >= 0, by_unit[unit] / np.bincount(unit + 1)[unit + 1], 0)
+    counts = (by_unit.reshape(unit.max() + 1, -1) @ within[0])[unit] / np.bincount(unit + 1)[unit + 1]
+    return np.where(unit >= 0, counts, np.mean(counts, where=unit >= 0))
 
 
 def calibrated_efficiency(header: Any, scanner: Scanner) -> float | None:

@@ -144,17 +144,16 @@ def decode(data: Array, starts: Array, types: Array, tof_mm: Array, first: Array
 
 
 @kernel
-def histogram(data: Array, place: int) -> tuple[Array, Array]:
-    """Of a vector of vectors of counts, which `survey` has found whole: the sum of each, and all counts end to end."""
+def histogram(data: Array, place: int) -> Array:
+    """A vector of vectors of counts, which `survey` has found whole, end to end."""
     rows, place = varint(data, place)
-    sums, counts, filled = np.zeros(min(rows, len(data))), np.empty(len(data)), 0
-    for row in range(len(sums)):
+    counts, filled = np.empty(len(data)), 0
+    for _ in range(min(rows, len(data))):
         size, place = varint(data, place)
         for _ in range(min(size, len(counts) - filled)):
             counts[filled], place = varint(data, place)
-            sums[row] += counts[filled]
             filled += 1
-    return sums, counts[:filled]
+    return counts[:filled]
 
 
 @kernel

@@ -23,6 +23,7 @@ from petlens.io.text import PathLike
 
 FORMAT_VERSION = 2
 MANIFEST, LOCK = "petlens.json", ".petlens.lock"
+ALIGNED_MUMAP = "aligned_mumap.nii.gz"  # an output that a search for inputs must pass over
 IN_MEMORY = "in memory"
 Sources = dict[str, list[Path]]  # the files of each input
 Writer = Callable[[Path], object]

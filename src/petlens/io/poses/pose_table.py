@@ -7,8 +7,7 @@ import pandas as pd
 
 from petlens.core.errors import InputError
 from petlens.core.poses import PARAMETERS, Poses
-from petlens.io.tables.delimited import Table, read_own_table, read_table, write_table
-from petlens.io.text import PathLike
+from petlens.io.tables.delimited import Table, read_own_table, write_table
 
 COLUMNS = ("onset", "duration", *PARAMETERS)
 ERRORS = tuple(f"{name}_se" for name in PARAMETERS)
@@ -49,10 +48,6 @@ def poses_in(table: Table) -> Poses:
         raise InputError(f"{table.path} has two poses at {poses.onset_s[same[0]]:g} s")
     check_units(poses, table.path)
     return poses
-
-
-def read_pose_table(path: PathLike) -> Poses:
-    return poses_in(read_table(path, COLUMNS))
 
 
 def pose_frame(poses: Poses) -> pd.DataFrame:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-from petlens.io.outputs.folder import IN_MEMORY, check_folder, scan_identity
+from petlens.io.outputs.folder import ALIGNED_MUMAP, IN_MEMORY, check_folder, scan_identity
 from petlens.io.text import PathLike
 
 MOTION = ["pose.tsv", "movements.tsv", "pose_itk.tfm", "pose_fsl.mat/", "pose_fsl_reference.nii.gz"]
@@ -25,7 +25,7 @@ def _recon(options: Mapping[str, Any], compare: bool) -> list[str]:
     stem = "pet" if options.get("mumap") or beside.get("mumap") else "nac_pet"
     extras = {
         f"uncorrected_{stem}.nii.gz": compare,
-        "aligned_mumap.nii.gz": stem == "pet",
+        ALIGNED_MUMAP: stem == "pet",
         "tacs.tsv": options.get("labels"),
         "aligned_labels.nii.gz": options.get("labels"),
         "ratios.tsv": options.get("reference_region"),

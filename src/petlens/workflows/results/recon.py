@@ -12,7 +12,7 @@ from petlens.core.regions import Regions
 from petlens.core.volume import Volume
 from petlens.imaging.resampling import region_means
 from petlens.io.images.nifti import write_nifti
-from petlens.io.outputs.folder import Stage, Writer, write_json
+from petlens.io.outputs.folder import ALIGNED_MUMAP, Stage, Writer, write_json
 from petlens.io.tables.delimited import write_table
 from petlens.report.content import Section
 from petlens.workflows.arguments.options import ReconOptions
@@ -80,7 +80,7 @@ class ReconResult(Result):
             f"{stem}.json": partial(write_json, content=self.sidecar),
         }
         if self.mumap is not None:
-            files["aligned_mumap.nii.gz"] = partial(write_nifti, volume=self.mumap)
+            files[ALIGNED_MUMAP] = partial(write_nifti, volume=self.mumap)
         if self.before is not None:
             files[f"uncorrected_{stem}.nii.gz"] = partial(write_nifti, volume=self.before)
         if self.regions is not None and (tacs := self.tacs) is not None:
