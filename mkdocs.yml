@@ -4,8 +4,8 @@ theme:
   highlightjs: false
 nav:
   - index.md
-  - Guides: [plan.md, correct.md, audit.md, cohorts.md]
-  - Reference: [conventions.md, files.md, checks.md, scanners.md, methods.md, api.md]
+  - Guides: [plan.md, correct.md, audit.md, cohorts.md, library.md]
+  - Reference: [conventions.md, files.md, checks.md, scanners.md, methods.md, glossary.md, api.md]
   - Evidence: [validation.md, performance.md, limits.md]
 plugins:
   - search
