@@ -61,7 +61,9 @@ def every_pair(scanner, time_s=0.0):
     return Events(first, second, np.array([time_s]), np.array([len(first)]))
 
 
-@pytest.mark.parametrize(("name", "voxel_mm"), [("ring", 2.0), ("ring", 3.0), ("octagon", 2.0), ("helmet", 2.0)])
+@pytest.mark.parametrize(
+    ("name", "voxel_mm"), [("ring", 2.0), ("ring", 3.0), ("ring", 4.0), ("octagon", 2.0), ("helmet", 2.0)]
+)
 def test_the_sensitivity_equals_a_sum_over_all_pairs(name, voxel_mm):
     """Where they differ by 1%, an image of a still head gets rings and rods of about 10%."""
     model, grid, summed = (
@@ -73,7 +75,8 @@ def test_the_sensitivity_equals_a_sum_over_all_pairs(name, voxel_mm):
         terms = model.terms(every_pair(model.scanner, tick / 999), dithered=True)
         projector = petlens.line_projector(grid, terms.starts_mm.T, terms.ends_mm.T)
         summed += projector.rmatvec(terms.gain).reshape(grid.shape) * model.exposure(ONE_BLOCK) / repeats
-    ratio = (summed / Likelihood(model, ONE_BLOCK, grid).sensitivity)[7:-7, 7:-7, 2:-2].mean(2)
+    sensitivity = Likelihood(model, ONE_BLOCK, grid, halved_cells=voxel_mm == 4).sensitivity
+    ratio = (summed / sensitivity)[7:-7, 7:-7, 2:-2].mean(2)
     assert ratio.mean() == pytest.approx(1, abs=0.015)
     assert ratio.std() < 0.005
 

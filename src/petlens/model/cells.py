@@ -29,11 +29,16 @@ POSE_ERROR = 0.25  # of a voxel: how closely a few poses must stand for all
 
 @dataclass(frozen=True, eq=False)
 class Cells:
-    """For images on `grid`, whose voxels are cubes along the RAS axes. Tables are computed when first used."""
+    """For images on `grid`, whose voxels are cubes along the RAS axes. Tables are computed when first used.
+
+    A cell is about as wide as a voxel, unless `halved`. Cells then lie on the voxels' centres and midway between them,
+    where three of their tents add up to exactly the voxel's own.
+    """
 
     model: "SystemModel"
     blocks: Array
     grid: Grid
+    halved: bool = False
 
     @cached_property
     def _poses(self) -> tuple[Array, Array]:
@@ -43,6 +48,8 @@ class Cells:
     def _step_mm(self) -> float:
         """A whole multiple or fraction of a voxel, so that the two do not beat."""
         voxel_mm = float(self.grid.voxel_mm[0])
+        if self.halved:
+            return voxel_mm / 2
         return voxel_mm * max(round(FINEST_MM / voxel_mm), 1) / math.ceil(voxel_mm / COARSEST_MM - 1e-6)
 
     @cached_property
@@ -65,7 +72,7 @@ class Cells:
         cells = np.ceil(size_mm / step_mm - 1e-6).astype(int)
         slopes = fixed.shape[1] - 2 + 2 * round(tilt / fixed.slope_step)
         shape = (VIEWS, slopes, int(cells[:2].max()) + 4, int(cells[2]) + 2 * math.ceil(beyond_mm / step_mm))
-        odd = (np.array(shape)[[2, 2, 3]] - cells) % 2
+        odd = (np.array(shape)[[2, 2, 3]] - cells + self.halved) % 2
         return LineGrid(shape, fixed.slope_step, step_mm, grid.centre_mm + odd * step_mm / 2)
 
     def _summed(self, fixed: LineGrid, density: Array, scale: float) -> Array:

@@ -52,6 +52,7 @@ class Likelihood:
     grid: Grid
     psf_mm: float = 0.0
     tof: bool = True
+    halved_cells: bool = False
     _known: tuple[Array, Array] | None = field(default=None, repr=False)  # `seen` and `sensitivity`, if shared
 
     @cached_property
@@ -59,7 +60,7 @@ class Likelihood:
         """`seen` and `sensitivity`. The table of cells that they come from is large, so it is not kept."""
         if self._known is not None:
             return self._known
-        cells = Cells(self.model, self.blocks, self.grid)
+        cells = Cells(self.model, self.blocks, self.grid, self.halved_cells)
         inside = field_of_view(self.grid) & self.model.scanner.bore.seen_through(
             self.model.mean_pose(self.blocks)
         ).mask(self.grid)
@@ -103,9 +104,8 @@ class Likelihood:
         if not 1 <= count <= len(blocks):
             raise InputError(f"`count` must be between 1 and {len(blocks)}, not {count}")
         turn = np.arange(len(blocks)) // int(np.clip(len(blocks) // (count * 100), 1, 8)) % count
-        return [
-            _Subset(self.model, blocks[turn == n], self.grid, self.psf_mm, self.tof, whole=self) for n in range(count)
-        ]
+        shared = self.grid, self.psf_mm, self.tof, self.halved_cells
+        return [_Subset(self.model, blocks[turn == n], *shared, whole=self) for n in range(count)]
 
     def of_model(self, model: "SystemModel") -> "Likelihood":
         """The same, for a model that differs only in its background."""
@@ -113,7 +113,7 @@ class Likelihood:
 
     @cached_property
     def _cells(self) -> Cells:
-        return Cells(self.model, self.blocks, self.grid)
+        return Cells(self.model, self.blocks, self.grid, self.halved_cells)
 
     @property
     def operator(self) -> LinearOperator:
