@@ -12,6 +12,7 @@ from petlens.detectability.counts import CountModel
 from petlens.detectability.fisher import information
 from petlens.io.images.nifti import read_nifti
 from petlens.operators.joseph import Projector
+from petlens.operators.lines import LineGrid
 from petlens.tracking.sinograms import short_frames
 from petlens.tracking.tracker import REACHES_MM, Tracker
 
@@ -43,10 +44,12 @@ def scaling(bench):
     events, grid = scan.read(scan.blocks(0, 5)), Grid.centred((110, 120, 120), 2.0, np.zeros(3))
     lines = [np.ascontiguousarray(scan.scanner.positions_mm[ends].T) for ends in (events.first, events.second)]
     tracker, periods = Tracker.started(still, frames), np.arange(180).reshape(12, -1)
+    cells = LineGrid((163, 17, 120, 140), 0.045, 2.0, np.zeros(3))
     kernels = {
         "histogram": lambda: each(lambda blocks: frames.binning.histogram(scan, blocks), scan.batches(scan.blocks())),
         "projector": lambda: Projector(grid).back(Projector(grid).forward(np.ones(grid.shape), *lines), *lines),
-        "pose matching": lambda: each(lambda period: tracker.match_period(period, REACHES_MM[0])[0], periods),
+        "cells of lines": lambda: cells.backproject(cells.project(np.ones(cells.cube.shape))),
+        "pose matching": lambda: list(tracker._pass(periods, REACHES_MM[0], id, "")),
         "Fisher pass": lambda: information(model, analysis.patterns, np.empty((0, 3)), 2.0),
     }
     yield "Two threads over one, in kernels", _gains(kernels, 3), "", None

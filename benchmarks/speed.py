@@ -1,8 +1,10 @@
-"""Speed and memory, each beside a peer in the same run. Installs the peers, and rewrites its rows in
+"""Speed and memory, beside peers in the same run. Installs the peers. With no names, rewrites the table in
 docs/performance.md."""
 
-import shutil
+import re
 import sys
+from functools import partial
+from itertools import chain
 
 import numpy as np
 import registration
@@ -11,11 +13,13 @@ from peers import norm, peer_projector, stir_seconds
 from scaling import scaling
 from scipy.spatial import KDTree
 from threadpoolctl import threadpool_limits
+from whole_jobs import compiled, demo, hour, image, large, others, study
 
 import petlens
 from petlens.core.volume import Grid
 from petlens.io.images.nifti import read_nifti, write_nifti
 from petlens.io.listmode import petlink
+from petlens.model.binned import Binned
 from petlens.model.em import SUBSETS, Schedule, osem
 from petlens.operators.joseph import Projector
 from petlens.tracking.sinograms import short_frames
@@ -38,18 +42,6 @@ def histogram(bench):
     )
     one, ten = (measured_process([sys.executable, "-c", HISTOGRAM, *given])[1] for given in ((short, 1), (long, 10)))
     yield "Its peak memory, at 20 M and 200 M events", f"{one:.2f} and {ten:.2f} GB", "", None
-
-
-def tracker(bench):
-    petlens.motion(bench.scan("hot"), frame_s=5)
-    ours_s = petlens_process("motion", bench.scan("40001"), "-o", bench.work / "out")[0]
-    theirs_s = stir_seconds(bench, bench.scan("40001"))
-    yield (
-        "`motion`, file to report, 300 s and 105 M events",
-        f"{ours_s:.0f} s",
-        f"lm_to_projdata {theirs_s:.0f} s, to histogram only",
-        theirs_s / ours_s,
-    )
 
 
 def detect(bench):
@@ -99,15 +91,15 @@ def projector(bench):
     scan, mumap = petlens.read_scan(bench.scan("still100")), read_nifti(bench.head() / "mumap.nii.gz")
     likelihood = petlens.system_model(scan, mumap=mumap).likelihood()
     assert likelihood.sensitivity.any()  # made before the clock starts, since the peer's figure holds none
-    ours_s = timed(lambda: osem(likelihood, Schedule(SUBSETS, 1)))[0]
     terms = likelihood.model.terms(scan.read(scan.blocks()[:2000]))
     theirs_s = scan.prompts.sum() * sum(peer_projector(bench, likelihood.grid, terms.starts_mm, terms.ends_mm))
-    yield (
-        "One OSEM iteration, 30 M prompts, from the file",
-        f"{ours_s:.1f} s",
-        f"libparallelproj {theirs_s:.0f} s, projections only",
-        theirs_s / ours_s,
-    )
+    theirs = f"libparallelproj {theirs_s:.0f} s, to project only"
+    ours_s = timed(lambda: osem(likelihood, Schedule(SUBSETS, 1)))[0]
+    yield "One list-mode iteration from the file, 30 M prompts", f"{ours_s:.1f} s", theirs, theirs_s / ours_s
+    (cells,) = Binned(likelihood.model, likelihood.blocks, likelihood.grid).likelihoods([(likelihood.grid, 0)])
+    first_s, one_s, six_s = (timed(partial(osem, cells, Schedule(SUBSETS, passes)))[0] for passes in (1, 1, 6))
+    ours = f"{(six_s - one_s) / 5:.2f} s, after {first_s - one_s:.1f} s to bin"
+    yield "One binned iteration of the same", ours, "", None
 
 
 def petsird(bench):
@@ -131,42 +123,24 @@ def petsird(bench):
     yield "Read 2.4 M PETSIRD events", f"{ours_s:.2f} s", f"petsird {theirs_s:.1f} s", theirs_s / ours_s
 
 
-def large(bench):
-    options = [
-        "--mumap",
-        bench.head() / "mumap.nii.gz",
-        "--labels",
-        bench.head() / "labels.nii.gz",
-        "-o",
-        bench.work / "out",
-    ]
-    for copies in (1, 10):
-        shutil.rmtree(bench.work / "out", ignore_errors=True)
-        seconds, memory = petlens_process(
-            "run", bench.repeated("40073", 100_000_000, copies), "--iterations", 1, *options
-        )
-        yield f"`run --iterations 1` on {100 * copies:,} M events", f"{seconds:.0f} s, {memory:.1f} GB", "", None
+WHOLE = compiled, study, large, hour, image, others, demo
+MEASURES = {each.__name__: each for each in (*WHOLE, histogram, projector, detect, petsird, scaling, norm)} | {
+    "registration": registration.measure
+}
+HEADER = ["| Task | petlens | Peer | Ratio |", "|---|---|---|---|"]
 
 
-MEASURES = {
-    measure.__name__: measure for measure in (histogram, tracker, detect, projector, petsird, scaling, large, norm)
-} | {"registration": registration.measure}
-
-
-def publish(what, ours, theirs, ratio):
+def publish(rows):
+    """Replace the page's whole table, so that no row outlives its run."""
     path = ROOT / "docs/performance.md"
-    row = f"| {what} | {ours} | {theirs} | {'' if ratio is None else f'{ratio:.1f}'} |"
-    lines = path.read_text().splitlines()
-    same = [number for number, line in enumerate(lines) if line.startswith(f"| {what} |")]
-    place = same[0] if same else max(number for number, line in enumerate(lines) if line.startswith("|")) + 1
-    lines[place : place + len(same)] = [row]
-    path.write_text("\n".join(lines) + "\n")
-    print(row)
+    path.write_text(re.sub(r"(?m)(^\|.*\n)+", lambda _: "\n".join([*HEADER, *rows, ""]), path.read_text(), count=1))
 
 
 if __name__ == "__main__":
-    bench, names = Bench.from_arguments(__doc__, MEASURES)
+    (bench, names), rows = Bench.from_arguments(__doc__, MEASURES), []
     with threadpool_limits(1, "blas"):
-        for name in names:
-            for measured in MEASURES[name](bench):
-                publish(*measured)
+        for what, ours, theirs, ratio in chain.from_iterable(MEASURES[name](bench) for name in names):
+            rows.append(f"| {what} | {ours} | {theirs} | {'' if ratio is None else f'{ratio:.1f}'} |")
+            print(rows[-1], flush=True)
+    if names == list(MEASURES):
+        publish(rows)

@@ -1,9 +1,9 @@
 """Our image of a still reference scan beside STIR's OSEM, which is given our corrections as span-11 sinograms."""
 
 import re
-import subprocess
 
 import numpy as np
+from bench import measured_process
 from geometry_checks import fitted_truth
 from peers import stir_environment, stir_seconds
 
@@ -37,8 +37,8 @@ xy output image size (in pixels) := {SIDE}
 End PoissonLogLikelihoodWithLinearModelForMeanAndProjData Parameters :=
 output filename prefix := osem
 number of subsets := 21
-number of subiterations := {21 * ITERATIONS}
-save estimates at subiteration intervals := 1
+number of subiterations := {{updates}}
+save estimates at subiteration intervals := {{saved_every}}
 End :=
 """
 
@@ -61,8 +61,9 @@ def _corrections(model, blocks):
     return np.stack(each(summed, range(PLANES.sum())), 1)
 
 
-def _stir_images(bench, scan, likelihood):
-    stir_seconds(bench, scan)
+def stir_osem(bench, scan, likelihood, iterations, saved_every=1):
+    """The seconds that STIR takes to histogram a scan and to reconstruct it. Its corrections come free, from us."""
+    binning_s = stir_seconds(bench, scan)
     folder, (trues, background) = bench.work / "stir", _corrections(likelihood.model, likelihood.blocks)
     by_segment = [np.split(table, np.cumsum(PLANES)[:-1]) for table in (trues, background)]
     trues, background = (np.concatenate([part.swapaxes(0, 1) for part in parts], axis=None) for parts in by_segment)
@@ -77,9 +78,14 @@ def _stir_images(bench, scan, likelihood):
     for name, table in tables.items():
         table.astype("<f4").tofile(folder / f"{name}.s")
         (folder / f"{name}.hs").write_text(header.replace("template_span11", name))
-    (folder / "osem.par").write_text(OSEM)
+    (folder / "osem.par").write_text(OSEM.format(updates=21 * iterations, saved_every=saved_every))
     line = [bench.peers / "bin/OSMAPOSL", "osem.par"]
-    subprocess.run(line, cwd=folder, env=stir_environment(bench), check=True, capture_output=True)
+    return binning_s, measured_process(line, cwd=folder, env=stir_environment(bench))[0]
+
+
+def _stir_images(bench, scan, likelihood):
+    stir_osem(bench, scan, likelihood, ITERATIONS)
+    folder = bench.work / "stir"
     affine = np.diag([*-VOXEL_MM, 1])  # STIR's x, y and z point left, back and to the feet
     affine[:3, 3] = VOXEL_MM * (SIDE // 2, SIDE // 2, 63)
     for iteration in range(1, ITERATIONS + 1):

@@ -1,6 +1,7 @@
 """Accuracy against the independent reference scanner. docs/validation.md holds the figures that this prints."""
 
 from bench import Bench
+from binned_checks import binned
 from cohort_check import cohort
 from detect_checks import information, paper
 from geometry_checks import geometry
@@ -11,7 +12,7 @@ from real_events import real
 from stir_checks import stir
 
 MOTION = regression, tracker, bound, real, tof, mr, study
-IMAGES = recon, geometry, stir, audit, audit_seeds, audit_long, audit_own
+IMAGES = recon, binned, geometry, stir, audit, audit_seeds, audit_long, audit_own
 CHECKS = {check.__name__: check for check in (*MOTION, information, paper, *IMAGES, guards, guards_design, cohort)}
 
 

@@ -19,7 +19,12 @@ FAULTS = {
         "[np.sin(angle)",
         "test_conventions",
     ),
-    "order of rotations": ("core/poses.py", 'from_euler("xyz"', 'from_euler("XYZ"', "pose_convention"),
+    "order of rotations": (
+        "core/poses.py",
+        "[-sy, cy * sx, cy * cx, z]",
+        "[-sy * cx, sx, cy * cx, z]",
+        "pose_convention",
+    ),
     "DICOM read as RAS": ("core/volume.py", "np.array([-1, -1, 1])", "np.array([1, 1, 1])", "test_images"),
     "mirrored figure": (
         "report/drawing.py",
@@ -30,13 +35,15 @@ FAULTS = {
     "attenuation per metre": ("model/attenuation.py", "MM_PER_CM = 10.0", "MM_PER_CM = 100.0", "test_conventions"),
     "reversed time of flight": ("operators/rays.py", "f(0.5) + tof_mm[n]", "f(0.5) - tof_mm[n]", "test_projectors"),
     "inverted pose": (
-        "model/system.py",
-        "np.linalg.inv(to_matrices(self.poses.at(events.times_s)))",
-        "to_matrices(self.poses.at(events.times_s))",
+        "operators/event_lines.py",
+        "to_matrices(poses.at(",
+        "to_matrices(-poses.at(",
         "run_restores",
     ),
     "dropped randoms": ("model/system.py", "terms.randoms / np", "0 * terms.randoms / np", "randoms_add"),
     "dropped scatter": ("model/system.py", "(values + scatter)", "(values + 0 * scatter)", "run_restores"),
+    "binned without a background": ("model/binned.py", "table / passed, target", "0 * table, target", "test_binned"),
+    "time of flight binned backward": ("operators/lines.py", "(ahead if dy >= 0 else -ahead)", "ahead", "test_binned"),
     "square law": ("core/scanner.py", "(square * square)", "(square * 4e4)", "test_geometry"),
     "lines to the crystal's middle": (
         "io/listmode/crystals.py",

@@ -1,4 +1,5 @@
 import os
+import re
 import subprocess
 import sys
 from importlib.util import find_spec
@@ -11,15 +12,23 @@ needs_extra = pytest.mark.skipif(
 )
 COMPILE = """
 from numba import cuda
-from numba.types import boolean, float32 as f, int64 as i
+from numba.types import Tuple, UniTuple, boolean, float32 as f, float64 as d, int64 as i
 from petlens.detectability.cuda import products_kernel
-from petlens.operators.cuda import carry_kernel, trace_kernel
-f4 = f[:, :, :, ::1]
-for kernel, signature in (
-    (trace_kernel, (f[:, ::1], f[::1], i[::1], i, f[::1], f[::1])),
-    (carry_kernel, (i[:, :, :, ::1], i[::1], f[:, :, ::1], f4, f[:, ::1], f[::1], boolean, f4, f4)),
-    (products_kernel, (f[::1], i[:, ::1], f[:, :, ::1], i, f[:, ::1])),
-):
+from petlens.operators import cuda_kernels as k
+f1, f2, f3, f4, f5 = f[::1], f[:, ::1], f[:, :, ::1], f[:, :, :, ::1], f[:, :, :, :, ::1]
+fan, background = Tuple([i[::1], d[::1], d[::1], d[::1], d, d, d]), Tuple([f4, f4, f4, d])
+for kernel, signature in {
+    k.event_ratios: (f2, f1, f1, UniTuple(i, 3), f1),
+    k.cell_ratios: (f5, background, fan, boolean[:, ::1], f3, f3),
+    k.carry: (Tuple([i[:, :, :, :, ::1], f4, f5, f2, f1, i[::1]]), boolean, f5, f4),
+    k.clear: (f1,),
+    k.add: (f1, f, f1),
+    k.collect: (f1, f1),
+    k.even_out: (f1, f1, f1, f, f),
+    k.update: (f1, f1, f1, f, f, f),
+    k.blur: (f3, f1, i, f3),
+    products_kernel: (f1, i[:, ::1], f3, i, f2),
+}.items():
     print(".entry" in cuda.compile_ptx(kernel.py_func, signature, device=False, abi="numba", cc=(8, 0))[0])
 """
 
@@ -31,15 +40,15 @@ def python(*arguments, **environment):
 
 
 @needs_extra
-def test_parity_under_the_simulator():
+def test_under_the_simulator_images_agree_and_an_iteration_moves_no_data():
     done = python(Path(__file__).with_name("cuda_parity.py"), NUMBA_ENABLE_CUDASIM="1")
-    assert done.stdout == "equal\n", done.stderr
+    assert re.fullmatch(r"([1-9]\d+ bytes in a stage, and 0 more for a further pass\n){2}equal\n", done.stdout), done
 
 
 @needs_extra
 def test_kernels_compile_to_ptx():
     done = python("-c", COMPILE)
-    assert done.stdout.split() == ["True"] * 3, done.stderr
+    assert done.stdout.split() == ["True"] * 10, done.stderr
 
 
 def test_an_absent_gpu_is_a_clear_error():

@@ -12,9 +12,10 @@ import petlens
 from petlens import Grid, InputError, Volume
 from petlens.core.poses import to_matrices
 from petlens.operators.binning import Bundles
+from petlens.operators.crossings import Crossings
 from petlens.operators.linear import as_operator
 from petlens.operators.lines import LineGrid
-from petlens.operators.moving import add_moved, read_moved
+from petlens.operators.stacks import add_planes, read_planes
 from petlens.options import PARAMETERS, with_options
 
 RANDOM = np.random.default_rng(0)
@@ -59,9 +60,15 @@ def _added(add, shape):
 
 
 def _moved():
-    geometry, shape = (Bundles.of(LINES), to_matrices([3, -4, 2, 0.1, -0.05, 0.3])), (1, *LINES.shape)
-    adjoint = _added(lambda table, values: add_moved(LINES, table, *geometry, values), shape)
-    return as_operator(lambda table: read_moved(LINES, table, *geometry), adjoint, shape, (1, *geometry[0].shape))
+    """Two channels, which is all that are added."""
+    crossings = Crossings.of(LINES, bundles := Bundles.of(LINES), to_matrices([[3, -4, 2, 0.1, -0.05, 0.3]]))
+
+    def read(tables):
+        read_planes(np.tile(tables, 4), crossings, values := np.empty((*bundles.shape, 8), "f4"))
+        return values[..., :2]
+
+    adjoint = _added(lambda tables, values: add_planes(tables, crossings, values), (*LINES.shape, 2))
+    return as_operator(read, adjoint, (*LINES.shape, 2), (*bundles.shape, 2))
 
 
 def _looked_up():

@@ -15,8 +15,10 @@ from petlens.imaging.resampling import coarsen, smooth
 from petlens.io.images.mr import MrSeries, read_mr
 from petlens.io.images.nifti import read_nifti, write_nifti
 from petlens.io.poses.pose_table import write_pose_table
+from petlens.tracking.anchor import Anchor
 from petlens.tracking.regression import mmd_mm
 from petlens.tracking.sinograms import short_frames
+from petlens.tracking.tracker import Tracker
 from petlens.workflows.steps.sparse_poses import realign
 
 POINTS_MM = brain_points_mm(np.zeros(3))
@@ -178,3 +180,18 @@ def test_the_study_scores_every_method(moving, tmp_path):
     summary = pd.read_csv(result.save(tmp_path) / "summary.tsv", sep="\t").set_index("group")
     assert result.trials["d"].tolist() == list(range(10, 31))
     assert summary.loc["high motion", "safe"] < summary.loc["high motion", "nearest"]
+
+
+def test_the_scores_of_ticks_equal_sums_over_bins_and_follow_the_head(moving):
+    scan, truth = petlens.read_scan(moving / "scan.l"), petlens.PoseFile(moving / "true_pose.tsv").read()
+    tracker = Tracker.started(petlens.SystemModel.of(scan), short_frames(scan, 1.0))
+    anchor, counted = Anchor(tracker.bins, tracker.template, None), tracker.bins.counted(scan.blocks())
+    anchor.place(translation(tracker.centre_mm), 1e5, 3e4)
+    scores = anchor.scores(counted)[0]
+    assert scores.shape == (600, 7)
+    weighted = (anchor._rows[:-1, :7] * anchor._rows[:-1, 7:]).astype(float)
+    trues = tracker.bins.binning.histogram(scan, scan.blocks(3, 3.05)) - counted.randoms[60] * tracker.bins.randoms
+    np.testing.assert_allclose(scores[60], trues @ weighted, rtol=1e-3, atol=1e-4 * np.abs(scores[60]).max())
+    solutions = scores.reshape(-1, 4, 7).sum(1) @ anchor.inverse
+    heights_mm = move(to_matrices(truth.at(np.arange(0.1, 30, 0.2))), tracker.centre_mm[None])[:, 0, 2]
+    assert np.corrcoef(solutions[:, 3] / solutions[:, 0], heights_mm)[0, 1] > 0.9

@@ -7,9 +7,11 @@ import pytest
 from petlens.core.poses import move, to_matrices
 from petlens.core.volume import Grid
 from petlens.operators.binning import Bundles
+from petlens.operators.crossings import Crossings
 from petlens.operators.joseph import Projector, field_of_view
 from petlens.operators.lines import LineGrid
-from petlens.operators.moving import read_moved
+from petlens.operators.moving import regrid
+from petlens.operators.stacks import read_planes
 from petlens.operators.walk import plain_steps
 
 CENTRE_MM, SIGMA_MM = np.array([8.0, -5.0, 3.0]), 9.0
@@ -90,8 +92,11 @@ def test_tables_over_lines_follow_a_moved_object():
     )
     target = LineGrid((10, 3, 50, 50), 0.15, 2.0, np.zeros(3))
     expected = target.project(blob(target.cube, move(pose, CENTRE_MM[None])[0]))
-    found = read_moved(lines, table[None], Bundles.of(target), np.linalg.inv(pose))
-    np.testing.assert_allclose(found.reshape(10, 50, 3, 50).swapaxes(1, 2), expected, atol=0.4)
+    matrices, bundles = np.linalg.inv(pose)[None], Bundles.of(target)
+    np.testing.assert_allclose(found := regrid(lines, table, target, matrices), expected, atol=0.4)
+    channels, stack = np.arange(8, dtype="f4"), np.empty((*bundles.shape, 8), "f4")
+    read_planes(table[..., None] * channels, Crossings.of(lines, bundles, matrices), stack)
+    np.testing.assert_allclose(stack.reshape(10, 50, 3, 50, 8).swapaxes(1, 2), found[..., None] * channels, atol=2e-3)
 
 
 def test_the_vector_kernels_do_what_the_plain_version_says():

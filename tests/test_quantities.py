@@ -11,7 +11,7 @@ import pytest
 from makers import copy_of, words_of
 
 import petlens
-from petlens import InputError, Likelihood
+from petlens import InputError
 from petlens.core.volume import Volume
 
 COARSE = {"voxel_mm": 8.0, "iterations": 1}
@@ -85,8 +85,8 @@ def test_the_matched_reference_regions_are_listed(still):
 
 
 def test_a_sparse_frame_states_the_updates_really_made(still, tmp_path, monkeypatch):
-    shapes, ratios = [], Likelihood.ratios
-    monkeypatch.setattr(Likelihood, "ratios", lambda self, x, *more: shapes.append(x.shape) or ratios(self, x, *more))
+    shapes, update = [], host.update
+    monkeypatch.setattr(host, "update", lambda x, *more: shapes.append(x[host.INSIDE].shape) or update(x, *more))
     result = petlens.recon(still / "scan.l", stop_s=1.2, voxel_mm=3, iterations=1, smooth_mm=4)
     made, sidecar = shapes.count(result.image.grid.shape), result.sidecar
     stated = dict(zip(sidecar["ReconMethodParameterLabels"], sidecar["ReconMethodParameterValues"]))

@@ -26,7 +26,7 @@ from petlens.model.attenuation import Attenuation
 from petlens.model.field import image_grid
 from petlens.model.fisher import Information
 from petlens.model.likelihood import Likelihood
-from petlens.reconstruction.frames import Converged
+from petlens.model.system import SystemModel
 
 VOXEL_MM, ATTENUATION_VIEWS = 3.0, 84
 SOFT_MM = 2.4  # a standard deviation. It keeps the probe from asking about detail that no scanner resolves
@@ -165,11 +165,11 @@ class Audit:
         return float((level - np.clip(level, *np.percentile(around, [2, 98]))) / max(abs(level), 1e-30))
 
 
-def audit_image(coarse: Converged, blocks: Array, image: Volume, ball_ml: float) -> Audit:
-    """Score an image against the prompts of some blocks, for changes in balls of `ball_ml`."""
-    model, grid = coarse.model, image_grid(coarse.model, VOXEL_MM)
+def audit_image(model: SystemModel, coarse: Volume, blocks: Array, image: Volume, ball_ml: float) -> Audit:
+    """Score an image against the prompts of some blocks, for changes in balls of `ball_ml`. `coarse` is their own."""
+    grid = image_grid(model, VOXEL_MM)
     assert model.mumap is not None
-    own = resample(coarse.image, grid)
+    own = resample(coarse, grid)
     placed = place(image, own)
     # The gradient is a small difference of two sums, so both must see the attenuation equally sharply.
     sharp = Attenuation.of(model.mumap, model.scanner, model.max_slope, VOXEL_MM, ATTENUATION_VIEWS)

@@ -26,6 +26,8 @@ Item = TypeVar("Item")
 Value = TypeVar("Value")
 Options = ParamSpec("Options")
 
+COMPILED: dict[str, Any] = {"fastmath": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+
 _threads = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 _device = "cpu"
 _worker = threading.local()
@@ -53,10 +55,17 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     from numba import njit
 
     function.__qualname__ += f"_{_imported_digest(function.__globals__)}"
-    compiled = njit(nogil=True, fastmath=True, error_model="numpy")(function)
+    compiled = njit(nogil=True, **COMPILED)(function)
     with suppress(RuntimeError):  # no folder is writable, so it is compiled on every run
         compiled.enable_caching()
     return compiled
+
+
+def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile a function into the kernels that call it. It cannot make arrays, so it need not count references."""
+    from numba import njit
+
+    return njit(forceinline=True, no_cpython_wrapper=True, _nrt=False, **COMPILED)(function)
 
 
 def without_blas_threads(function: Callable[Options, Value]) -> Callable[Options, Value]:
@@ -149,3 +158,9 @@ def shares(count: int) -> list[tuple[int, int]]:
     """Cut `range(count)` into one (start, stop) per thread."""
     parts = max(min(_threads, count), 1)
     return [(count * part // parts, count * (part + 1) // parts) for part in range(parts)]
+
+
+def turns() -> list[tuple[int, int]]:
+    """One (start, step) per thread, which deals out a range like cards. A task that is already on a thread gets one."""
+    count = 1 if getattr(_worker, "busy", False) else _threads
+    return [(start, count) for start in range(count)]

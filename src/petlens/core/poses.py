@@ -2,9 +2,9 @@
 
 import warnings
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
-from scipy.spatial.transform import Rotation
 
 from petlens.core.compute import Array
 from petlens.core.errors import InputError
@@ -16,12 +16,20 @@ BRAIN_SEMI_AXES_MM = (60.0, 75.0, 55.0)  # of an adult's, to the middle of the c
 
 def to_matrices(parameters: Array) -> Array:
     """(..., 6) parameters in mm and radians to (..., 4, 4) matrices."""
-    parameters = np.asarray(parameters, float)
-    flat = parameters.reshape(-1, 6)
-    matrices = np.tile(np.eye(4), (len(flat), 1, 1))
-    matrices[:, :3, :3] = Rotation.from_euler("xyz", flat[:, 3:].copy()).as_matrix()
-    matrices[:, :3, 3] = flat[:, :3]
-    return matrices.reshape(*parameters.shape[:-1], 4, 4)
+    parameters = np.moveaxis(np.asarray(parameters, float), -1, 0)
+    (x, y, z), (cx, cy, cz), (sx, sy, sz), zero = (
+        parameters[:3],
+        np.cos(parameters[3:]),
+        np.sin(parameters[3:]),
+        0 * parameters[0],
+    )
+    rows = [
+        [cz * cy, cz * sy * sx - sz * cx, cz * sy * cx + sz * sx, x],
+        [sz * cy, sz * sy * sx + cz * cx, sz * sy * cx - cz * sx, y],
+        [-sy, cy * sx, cy * cx, z],
+        [zero, zero, zero, zero + 1],
+    ]
+    return np.ascontiguousarray(np.moveaxis(np.array(rows), (0, 1), (-2, -1)))
 
 
 def to_parameters(matrices: Array) -> Array:
@@ -125,9 +133,14 @@ class Poses:
 
     def at(self, times_s: Array) -> Array:
         """Parameters at any times: a row holds until 1 s from its ends, or its middle, and blends linearly beyond."""
+        knots_s, columns = self._knots
+        return np.stack([np.interp(times_s, knots_s, column) for column in columns], -1)
+
+    @cached_property
+    def _knots(self) -> tuple[Array, Array]:
         hold_s = np.maximum(self.duration_s / 2 - 1, 0)
         knots_s = np.maximum.accumulate(np.column_stack([self.middle_s - hold_s, self.middle_s + hold_s]).ravel())
-        return np.stack([np.interp(times_s, knots_s, np.repeat(column, 2)) for column in self.parameters.T], -1)
+        return knots_s, np.repeat(self.parameters.T, 2, axis=1)
 
     def composed(self, left: Array, right: Array) -> "Poses":
         """The poses `left @ pose @ right`, with their covariance carried along. `left` may differ by row."""

@@ -54,7 +54,8 @@ class Grid:
 
     def coordinates_mm(self) -> Array:
         """(3, *shape): x, y and z of every voxel."""
-        return self.to_mm(np.indices(self.shape).reshape(3, -1).T).T.reshape(3, *self.shape).astype(np.float32)
+        (i, j, k), m = np.ix_(*map(np.arange, self.shape)), self.affine[:3, :, None, None, None]
+        return (m[:, 3] + m[:, 0] * i + m[:, 1] * j).astype(np.float32) + (m[:, 2] * k).astype(np.float32)
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,7 +78,8 @@ class Volume:
     def bounds_mm(self, margin_mm: float = 0.0) -> tuple[Array, Array]:
         """Low and high RAS corners of the box around the voxels that are not zero."""
         filled = self.data != 0
-        used = [np.flatnonzero(filled.any(axis=others)) for others in ((1, 2), (0, 2), (0, 1))]
+        columns = filled.any(2)
+        used = [np.flatnonzero(each) for each in (columns.any(1), columns.any(0), filled.any(0).any(0))]
         ends = [(along[0] - 0.5, along[-1] + 0.5) for along in used]
         corners_mm = self.grid.to_mm(np.array(np.meshgrid(*ends)).reshape(3, -1).T)
         return corners_mm.min(0) - margin_mm, corners_mm.max(0) + margin_mm

@@ -16,6 +16,7 @@ from petlens.core.scanner import GOLDEN
 from petlens.core.volume import FWHM_PER_SIGMA, Grid, Volume
 from petlens.detectability.footprints import Footprint, blur_taps, cloud, footprint, splits
 from petlens.detectability.plan import Plan
+from petlens.model.scatter import Scatter
 from petlens.model.scatter_fit import head_scatter
 from petlens.model.system import SystemModel
 from petlens.operators.lines import LineGrid
@@ -67,16 +68,23 @@ class CountModel:
 
     @classmethod
     def of(
-        cls, model: SystemModel, activity: Volume, mumap: Volume, span_mm: tuple[Array, Array], plan: Plan
+        cls,
+        model: SystemModel,
+        activity: Volume,
+        mumap: Volume,
+        span_mm: tuple[Array, Array],
+        plan: Plan,
+        scatter: Scatter | None = None,
     ) -> "CountModel":
-        """For a head of this activity and attenuation, in the scanner and hardware of `model`."""
+        """For a head of this activity and attenuation, in the scanner and hardware of `model`. Unless the
+        shape of its `scatter` is given, that is simulated."""
         model = replace(model, poses=Poses.still(1), mumap=None, attenuation=None, scatter=None, activity=activity)
         if mumap.data.any():
             model = model.with_mumap(mumap)
         elif plan.scatter_fraction:
             raise InputError("the attenuation map is empty, so nothing scatters: set `scatter_fraction=0`")
         if plan.scatter_fraction:
-            model = replace(model, scatter=head_scatter(model, np.eye(4), activity))
+            model = replace(model, scatter=scatter or head_scatter(model, np.eye(4), activity))
         return cls(model, activity, span_mm, plan.scatter_fraction, plan.randoms_fraction, plan.directions)
 
     @cached_property

@@ -6,7 +6,7 @@ import numpy as np
 from numba import cuda
 
 from petlens.core.compute import Array
-from petlens.operators.cuda import launch
+from petlens.operators.cuda import get, launch, put
 
 
 @cuda.jit
@@ -28,4 +28,5 @@ def products_kernel(values: Any, boxes: Any, weight: Any, regions: int, fisher: 
 
 
 def add_products(values: Array, boxes: Array, weight: Array, regions: int, fisher: Array) -> None:
-    launch(products_kernel, len(boxes) ** 2, (values, boxes, weight, regions), (fisher,))
+    launch(products_kernel, len(boxes) ** 2, put(values), put(boxes), put(weight), regions, sums := put(fisher))
+    fisher[...] = get(sums)

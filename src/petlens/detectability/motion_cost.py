@@ -36,10 +36,11 @@ def dose_kept(analysis: Analysis, matrices: Array, shares: Array) -> Array:
     parts = slice(whole.regions, None)
     patterns = Patterns(whole.grid, whole.voxels[parts], whole.shapes[parts], whole.uptakes[parts], 0)
     activity = head.activity.holding(head.activity.data / head.activity.data.max())
-    found = []
+    found, scatter = [], None  # which is too smooth to differ between the two
     for poses in ((matrices, shares), (to_matrices(shares @ to_parameters(matrices))[None], np.ones(1))):
         volumes = _averaged(activity, *poses), _averaged(head.mumap, *poses)
         span_mm = _span_mm(head.regions.labels, poses[0], SPAN_MARGIN_MM)
-        model = CountModel.of(analysis.model, *volumes, span_mm, replace(plan, directions=DIRECTIONS))
+        model = CountModel.of(analysis.model, *volumes, span_mm, replace(plan, directions=DIRECTIONS), scatter)
+        scatter = model.model.scatter
         found.append(np.diag(information(model, replace(patterns, poses=poses), np.empty((0, 3)), 1.0).fisher))
     return analysis.by_parent(np.minimum(found[0] / np.where(found[1] > 0, found[1], np.nan), 1))

@@ -1,11 +1,16 @@
 """Images from one grid to another, by their affines."""
 
+from weakref import WeakKeyDictionary
+
 import numpy as np
 from scipy import ndimage
 
-from petlens.core.compute import Array
+from petlens.core.compute import Array, each, shares
+from petlens.core.poses import move, translation
 from petlens.core.regions import Regions
 from petlens.core.volume import FWHM_PER_SIGMA, Grid, Volume
+
+_RESAMPLED: WeakKeyDictionary[Volume, dict[tuple, Volume]] = WeakKeyDictionary()
 
 
 def smooth(volume: Volume, fwhm_mm: float) -> Volume:
@@ -13,9 +18,24 @@ def smooth(volume: Volume, fwhm_mm: float) -> Volume:
     return volume.holding(ndimage.gaussian_filter(volume.data.astype(np.float32), sigma, mode="constant"))
 
 
+def gaussian_taps(fwhm_mm: float, voxel_mm: float) -> Array:
+    """The weights that `smooth` has along an axis."""
+    sigma = fwhm_mm / FWHM_PER_SIGMA / voxel_mm
+    return ndimage.gaussian_filter1d(np.pad([np.float32(1)], int(4 * sigma + 0.5)), sigma, mode="constant")
+
+
 def _transform(volume: Volume, grid: Grid, order: int) -> Array:
     matrix = np.linalg.inv(volume.affine) @ grid.affine
-    return ndimage.affine_transform(volume.data, matrix, output_shape=grid.shape, order=order, mode="grid-constant")
+    result = np.empty(grid.shape, volume.data.dtype)
+
+    def fill(part: tuple[int, int]) -> None:
+        moved, slab = matrix @ translation(np.array([part[0], 0, 0])), result[slice(*part)]
+        ndimage.affine_transform(
+            volume.data, moved, output_shape=slab.shape, output=slab, order=order, mode="grid-constant"
+        )
+
+    each(fill, shares(len(result)))
+    return result
 
 
 def resample(volume: Volume, grid: Grid) -> Volume:
@@ -25,6 +45,10 @@ def resample(volume: Volume, grid: Grid) -> Volume:
         return Volume(data, grid.affine)
     matrix = np.linalg.inv(volume.affine) @ grid.affine
     sigma = np.sqrt(np.maximum((matrix[:3, :3] ** 2).sum(1) - 1, 0) / 12)
+    corners = move(matrix, np.indices((2, 2, 2)).reshape(3, -1).T * (np.array(grid.shape) - 1))
+    first = np.clip(corners.min(0) - 4 * sigma - 2, 0, np.array(data.shape) - 1).astype(int)
+    stop = np.clip(corners.max(0) + 4 * sigma + 3, first + 1, data.shape).astype(int)
+    data, matrix = data[*map(slice, first, stop)], translation(-first) @ matrix  # only what the grid can reach
     data = ndimage.gaussian_filter(data, np.where(sigma > 0.25, sigma, 0), mode="nearest")
     if np.allclose(matrix[:3, :3], np.diag(np.diag(matrix)[:3]), atol=1e-9):  # one axis at a time is ten times as quick
         for axis, size in enumerate(grid.shape):
@@ -32,7 +56,15 @@ def resample(volume: Volume, grid: Grid) -> Volume:
             shares = np.maximum(1 - np.abs(np.arange(len(data))[:, None] - places), 0)
             data = np.tensordot(data, np.where(shares > 1e-6, shares, 0).astype(np.float32), (0, 0))
         return Volume(data, grid.affine)
-    return Volume(_transform(volume.holding(data), grid, 1), grid.affine)
+    return Volume(_transform(Volume(data, volume.affine @ translation(first)), grid, 1), grid.affine)
+
+
+def resample_once(volume: Volume, grid: Grid) -> Volume:
+    """`resample` for a volume that does not change, and that many frames need on the same grid. Nor may the result."""
+    known, key = _RESAMPLED.setdefault(volume, {}), (grid.shape, grid.affine.round(6).tobytes())
+    if key not in known:
+        known[key] = resample(volume, grid)
+    return known[key]
 
 
 def resample_labels(labels: Volume, grid: Grid) -> Volume:

@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 from scipy import ndimage
 
+from petlens.core.compute import each
 from petlens.core.errors import InputError
 from petlens.core.poses import brain_points_mm, displacement_mm, translation
 from petlens.core.regions import Regions
@@ -44,20 +45,22 @@ class _Search:
 
     def examined(self, regions: Regions) -> tuple[Placing, float, str]:
         """The labels' place, the strain, and what to say if that is over 1."""
-        coarse = self.found(template := Template(regions))
+
+        def sought(signs: tuple[int, int, int]) -> tuple[Template, Placing]:
+            template = Template(regions if (unturned := min(signs) > 0) else regions.moved(np.diag([*signs, 1.0])))
+            return template, self.found(template, unturned)
+
+        (template, *_), (coarse, *flipped) = zip(*each(sought, [(1, 1, 1), *(FLIPS if len(self.free) == 6 else ())]))
         placed = template.fit(self.target, FINE_MM, coarse.matrix, self.free)
-        if len(self.free) == 6:  # a round phantom fits as well either way up
-            turned = {
-                cause: self.found(Template(regions.moved(np.diag([*signs, 1.0]))), False).misfit
-                for signs, cause in FLIPS.items()
-            }
-            cause = min(turned, key=lambda each: turned[each])
+        if flipped:  # a round phantom fits as well either way up
+            turned = {cause: placing.misfit for cause, placing in zip(FLIPS.values(), flipped)}
+            cause = min(turned, key=turned.__getitem__)
             better = min(coarse.misfit, 1e3) / max(turned[cause], 1e-9) / TURNED_BETTER
         else:
             better, cause = 0.0, ""
         freely = partial(template.fit, self.target, free=[*self.free, *STRETCHES])
         starts = placed.matrix, freely(COARSE_MM, coarse.matrix).matrix
-        stretched = min((freely(FINE_MM, start) for start in starts), key=lambda placing: placing.unexplained)
+        stretched = min(each(partial(freely, FINE_MM), starts), key=lambda placing: placing.unexplained)
         stretches, allowed = stretched.stretches, SIZE_SHARE + SIZE_PER_UNEXPLAINED * stretched.unexplained
         larger = np.expm1(-stretches.mean())
         doubts = [

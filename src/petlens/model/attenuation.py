@@ -1,14 +1,16 @@
 """The chance that both photons of a pair cross matter unscattered, tabulated over lines."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
 from petlens.core.compute import Array
 from petlens.core.scanner import Scanner
 from petlens.core.volume import Volume
-from petlens.imaging.resampling import resample
+from petlens.imaging.resampling import resample_once
 from petlens.operators.lines import LineGrid
+from petlens.operators.moving import regrid
 
 MM_PER_CM = 10.0
 OPAQUE = 20.0  # mean free paths. Nothing is counted through more, and dividing by it stays safe
@@ -17,7 +19,7 @@ SLOPE_STEP, MOST_SLOPES = 0.1, 25  # a step moves a line by 1 cm at the edge of 
 
 def transmission(lines: LineGrid, mumap: Volume) -> Array:
     """exp(−∫ μ dl) in each cell, for the part of a map in 1/cm that lies in the lines' cube."""
-    table = lines.project(resample(mumap, lines.cube).data)
+    table = lines.project(resample_once(mumap, lines.cube).data)
     table /= -MM_PER_CM
     table.clip(-OPAQUE, out=table)
     return np.exp(table, out=table)
@@ -30,6 +32,7 @@ class Attenuation:
     mumap: Volume
     lines: LineGrid
     table: Array
+    _kept: dict[float, tuple[tuple, Array]] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
     def of(
@@ -45,6 +48,24 @@ class Attenuation:
         box_mm, steepest = (middle_mm - half_mm, middle_mm + half_mm), SLOPE_STEP * slopes / 2
         lines = LineGrid.around(*box_mm, step_mm, views, min(slopes, MOST_SLOPES), steepest)
         return cls(mumap, lines, transmission(lines, mumap))
+
+    def on(self, lines: LineGrid, *poses: Array) -> Array:
+        """The table on other lines, or its mean over some matrices into its frame, with their shares."""
+        table = regrid(self.lines, self._lost, lines, *poses)
+        return np.subtract(1, table, out=table).clip(0, out=table)
+
+    @cached_property
+    def _lost(self) -> Array:
+        """Unlike the table, this is 0 beyond its grid."""
+        return 1 - self.table
+
+    def sharply_on(self, lines: LineGrid) -> Array:
+        """The same, from the map itself. The last of each step is kept, since frames often share their lines."""
+        key = lines.shape, lines.slope_step, *lines.centre_mm
+        if self._kept.get(lines.step_mm, [None])[0] != key:
+            self._kept.pop(lines.step_mm, None)
+            self._kept[lines.step_mm] = key, transmission(lines, self.mumap)
+        return self._kept[lines.step_mm][1]
 
     def at(self, starts_mm: Array, ends_mm: Array) -> Array:
         return self.lines.look_up(self.table, starts_mm, ends_mm)

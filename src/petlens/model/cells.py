@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from petlens.core.compute import Array
-from petlens.core.poses import clustered
+from petlens.core.poses import clustered, move, to_matrices
+from petlens.core.scanner import is_barrel
 from petlens.core.volume import Grid
-from petlens.model.attenuation import transmission
 from petlens.model.detection import VIEWS
 from petlens.operators.linear import transferred
 from petlens.operators.lines import ALL, LineGrid, obliquity
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from petlens.model.system import SystemModel
 
 FINEST_MM, COARSEST_MM = 2.0, 5.0  # of a cell: no scanner resolves less, and the edge of a head needs no more
+HEIGHTS_AT_ONCE = 4  # are added at each end, so that frames tend to share their lines
 POSE_ERROR = 0.25  # of a voxel: how closely a few poses must stand for all
 
 
@@ -39,10 +40,16 @@ class Cells:
     blocks: Array
     grid: Grid
     halved: bool = False
+    views: int = VIEWS
 
     @cached_property
     def _poses(self) -> tuple[Array, Array]:
         return clustered(self.model.typical_poses(self.blocks), POSE_ERROR * max(self.grid.voxel_mm[0], FINEST_MM))
+
+    @cached_property
+    def max_slope(self) -> float:
+        """Of the lines in this window."""
+        return self.model.max_slope_at(to_matrices(self.model.typical_poses(self.blocks)))
 
     @cached_property
     def _step_mm(self) -> float:
@@ -56,23 +63,30 @@ class Cells:
     def _reaches_mm(self) -> tuple[float, float]:
         """How far a line through the image may pass from the image's axis, and from the scanner's."""
         size_mm, matrices = self.grid.voxel_mm * self.grid.shape, self._poses[0]
-        centres_mm = matrices[:, :3, :3] @ self.grid.centre_mm + matrices[:, :3, 3]
+        centres_mm = move(matrices, self.grid.centre_mm[None])[:, 0]
         radius_mm, lean = size_mm[:2].max() / 2 + 2 * self._step_mm, np.hypot(*matrices[:, :2, 2].T).max()
         return radius_mm, np.hypot(*centres_mm.T[:2]).max() + radius_mm + lean * size_mm[2] / 2
 
     @cached_property
     def lines(self) -> LineGrid:
-        """All that cross the image and that the scanner sees at some pose. Their cube lines up with the voxels."""
+        """All that cross the image and that the scanner sees at some pose. Their cells line up with the voxels."""
         model, grid, step_mm, (radius_mm, reach_mm) = self.model, self.grid, self._step_mm, self._reaches_mm
-        fixed, size_mm = model.detection.gain_on_lines(reach_mm, step_mm)[0], grid.voxel_mm * grid.shape
-        tilt = model.max_slope - model.scanner.max_slope
-        shift_mm = np.abs(self._poses[0][:, 2, 3]).max() + abs(grid.centre_mm[2] - fixed.centre_mm[2])
-        seen_mm = fixed.heights_mm[-1] + shift_mm + (reach_mm - radius_mm) * model.max_slope + tilt * radius_mm
-        beyond_mm = np.clip(seen_mm - size_mm[2] / 2, 0, radius_mm * model.max_slope)
+        fixed, size_mm = model.detection.lines_within(reach_mm, step_mm), grid.voxel_mm * grid.shape
+        tilt = self.max_slope - model.scanner.max_slope
+        # How far the scanner sees above and below the image's centre. In a barrel, level lines reach furthest.
+        centres_mm = move(self._poses[0], grid.centre_mm[None])[:, 0, 2]
+        seen_mm = np.abs(np.subtract.outer(model.scanner.extent(reach_mm)[1:], centres_mm)).max() + 2 * step_mm
+        seen_mm += tilt * radius_mm + (reach_mm - radius_mm) * self.max_slope * (not is_barrel(model.scanner.normals))
+        beyond_mm = np.clip(seen_mm - size_mm[2] / 2, 0, radius_mm * self.max_slope)
         cells = np.ceil(size_mm / step_mm - 1e-6).astype(int)
         slopes = fixed.shape[1] - 2 + 2 * round(tilt / fixed.slope_step)
-        shape = (VIEWS, slopes, int(cells[:2].max()) + 4, int(cells[2]) + 2 * math.ceil(beyond_mm / step_mm))
-        odd = (np.array(shape)[[2, 2, 3]] - cells + self.halved) % 2
+        shape = (
+            self.views,
+            slopes,
+            int(cells[:2].max()) + 4,
+            int(cells[2]) + 2 * HEIGHTS_AT_ONCE * math.ceil(beyond_mm / step_mm / HEIGHTS_AT_ONCE),
+        )
+        odd = (np.array(shape)[[2, 2, 3]] - cells + self.halved) % 2 * (step_mm != grid.voxel_mm[0])
         return LineGrid(shape, fixed.slope_step, step_mm, grid.centre_mm + odd * step_mm / 2)
 
     def _summed(self, fixed: LineGrid, density: Array, scale: float) -> Array:
@@ -96,25 +110,30 @@ class Cells:
         """The true counts per unit of line integral: gain · attenuation."""
         table = self.gain()
         if self.model.attenuation is not None:
-            table *= transmission(self.lines, self.model.attenuation.mumap)
+            table *= self.model.attenuation.sharply_on(self.lines)
         return table
+
+    def scatter(self) -> Array:
+        """What it adds to the line integrals that `gain` multiplies."""
+        scatter, hardware = self.model.scatter, self.model.detection.hardware
+        if scatter is None:
+            return np.zeros(self.lines.shape, np.float32)
+        table = regrid(scatter.lines, scatter.table, self.lines)
+        return table if hardware is None else table / hardware.on(self.lines, *self._poses).clip(0.01)
 
     @cached_property
     def background(self) -> Array:
         """The counts of scatter and randoms."""
-        scatter, hardware = self.model.scatter, self.model.detection.hardware
-        if scatter is None:
-            return self.randoms()
-        table = self.gain() * regrid(scatter.lines, scatter.table, self.lines)
-        if hardware is not None:
-            table /= (1 + regrid(hardware.lines, hardware.table - 1, self.lines, *self._poses)).clip(0.01)
-        return table + self.randoms()
+        return self.gain() * self.scatter() + self.randoms()
 
     def project(self, image: Array, views: slice = ALL) -> Array:
         """Line integrals of an image on `grid`, in its unit times mm."""
-        return self.lines.project(transferred(image, self.grid, self.lines.cube), views)
+        same = self.lines.step_mm == self.grid.voxel_mm[0]
+        return self.lines.project(image if same else transferred(image, self.grid, self.lines.cube), views)
 
     def backproject(self, table: Array) -> Array:
         """The transpose of `project`."""
+        if self.lines.step_mm == self.grid.voxel_mm[0]:
+            return self.lines.backproject(table, shape=self.grid.shape)
         volumes = np.float32((self.grid.voxel_mm[0] / self.lines.step_mm) ** 3)
         return transferred(self.lines.backproject(table), self.lines.cube, self.grid) * volumes

@@ -3,7 +3,6 @@
 from dataclasses import dataclass, field
 
 import numpy as np
-from scipy import ndimage
 
 from petlens.core.compute import Array
 from petlens.core.efficiency import Efficiency
@@ -11,15 +10,18 @@ from petlens.core.scanner import Scanner
 from petlens.model.attenuation import Attenuation
 from petlens.model.pairs import pair_weights, summed_in_bins, summed_on_lines
 from petlens.operators.binning import Binning
+from petlens.operators.histogram import TENT_VARIANCE, resampled
 from petlens.operators.lines import LineGrid
-from petlens.operators.moving import read_moved, regrid
+from petlens.operators.moving import as_sinogram
 
 VIEWS = 127  # a prime, which cannot resonate with the number of detector blocks
 SLOPE_STEP, MOST_SLOPE_STEPS = 0.06, 12  # to either side. Finer steps change no sensitivity by 0.1%
 COARSE_MM = 4.0  # one table at this step serves all coarser images
-# On its way to a voxel, a table is interpolated twice more than an event is, which adds a variance of 1/3 cell². Left
-# in, it would turn the gaps between blocks into rings in the image.
-SHARPEN = np.array([-1, 8, -1]) / 6
+# On its way to a voxel, a table is interpolated twice more than an event is. Left in, that blur would turn the gaps
+# between blocks into rings in the image.
+BLUR = 2 * TENT_VARIANCE
+SPARE_MM = 12.0  # of reach, so that one table serves a head in all its frames
+SAME_SHAPE = 0.001  # the spread of the change in the detectors' efficiencies, below which only its mean is applied
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +39,7 @@ class Detection:
     randoms: Efficiency
     hardware: Attenuation | None = None
     live_fractions: Array | float = 1.0
-    _tables: dict[tuple[str, bool], tuple[LineGrid, Array]] = field(default_factory=dict, init=False, repr=False)
+    _tables: dict[tuple[str, bool], tuple[LineGrid, Array, Array]] = field(default_factory=dict, repr=False)
 
     @property
     def _weights(self) -> Efficiency:
@@ -56,9 +58,7 @@ class Detection:
         """Gain and randoms, as flattened sinograms."""
         gain = summed_in_bins(binning, self._weights)
         if self.hardware is not None:
-            gain *= (
-                1 + read_moved(self.hardware.lines, self.hardware.table[None] - 1, binning.bundles, np.eye(4)).ravel()
-            )
+            gain *= 1 + as_sinogram(self.hardware.lines, self.hardware.table - 1, binning.bundles)
         return gain, summed_in_bins(binning, self.randoms)
 
     def gain_on_lines(self, reach_mm: float, step_mm: float = COARSE_MM) -> tuple[LineGrid, Array]:
@@ -72,21 +72,23 @@ class Detection:
     def _on_lines(
         self, name: str, weights: Efficiency, hardware: Attenuation | None, reach_mm: float, step_mm: float
     ) -> tuple[LineGrid, Array]:
-        """The coarse table is kept, and the last fine one."""
-        key, lines = (name, step_mm >= COARSE_MM), self._lines(reach_mm, min(step_mm, COARSE_MM))
-        kept = self._tables.get(key)
-        if kept is None or kept[0].step_mm != lines.step_mm or kept[0].shape[2] < lines.shape[2]:
-            table = summed_on_lines(self.scanner, weights, lines)
-            for view in table:
-                view[...] = ndimage.correlate1d(ndimage.correlate1d(view, SHARPEN, 1), SHARPEN, 2)
-            if hardware is not None:
-                table *= 1 + regrid(hardware.lines, hardware.table - 1, lines)
-            kept = self._tables[key] = lines, table
-        return kept
+        """The coarse table is kept, and the last fine one. They serve any window whose dead time has the same shape."""
+        key, lines = (name, step_mm >= COARSE_MM), self.lines_within(reach_mm, step_mm)
+        if (kept := self._tables.get(key)) and kept[0].step_mm == lines.step_mm and kept[0].shape[2] >= lines.shape[2]:
+            changes = weights.crystals[kept[2] > 0] / kept[2][kept[2] > 0]
+            if changes.std() <= SAME_SHAPE * (change := changes.mean()):
+                return kept[0], kept[1] if change == 1 else kept[1] * change**2
+        lines = self.lines_within(reach_mm + SPARE_MM, step_mm)
+        table = summed_on_lines(self.scanner, weights, lines)
+        resampled(table, lines, lines, (BLUR * lines.step_mm**2,) * 2)
+        if hardware is not None:
+            table *= hardware.on(lines)
+        self._tables[key] = lines, table, weights.crystals
+        return lines, table
 
-    def _lines(self, reach_mm: float, step_mm: float) -> LineGrid:
+    def lines_within(self, reach_mm: float, step_mm: float) -> LineGrid:
         """With a border that no pair reaches. A cell spans at least half of the lattice, or pairs would show singly."""
-        scanner, step_mm = self.scanner, max(step_mm, float(self.scanner.lattice_mm.max()) / 2)
+        scanner, step_mm = self.scanner, max(min(step_mm, COARSE_MM), float(self.scanner.lattice_mm.max()) / 2)
         reach_mm = min(reach_mm, scanner.reach_mm + step_mm)
         steepest, low_mm, high_mm = scanner.extent(min(reach_mm, 0.7 * scanner.radius_mm))
         slope_step = max(SLOPE_STEP, steepest / MOST_SLOPE_STEPS)

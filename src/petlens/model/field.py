@@ -9,7 +9,7 @@ from petlens.core.compute import Array
 from petlens.core.errors import InputError
 from petlens.core.volume import Grid, Volume
 from petlens.imaging.levels import activity_quantile
-from petlens.imaging.resampling import resample
+from petlens.imaging.resampling import resample_once
 from petlens.model.em import Schedule, osem
 from petlens.model.likelihood import Likelihood
 
@@ -55,7 +55,7 @@ def image_grid(model: "SystemModel", voxel_mm: float) -> Grid:
     points_mm = head.grid.to_mm(np.argwhere(head.data))
     low_mm, high_mm = head.grid.to_mm(np.array([[-0.5] * 3, np.array(head.data.shape) - 0.5]))
     if model.mumap is not None:
-        matter = resample(model.mumap, head.grid).data > TISSUE_PER_CM
+        matter = resample_once(model.mumap, head.grid).data > TISSUE_PER_CM
         near = ndimage.binary_dilation(head.data, iterations=8)
         points_mm = np.vstack([points_mm, head.grid.to_mm(np.argwhere(matter & near))])
     middle_mm, half_mm = (points_mm.max(0) + points_mm.min(0)) / 2, np.ptp(points_mm, axis=0) / 2 + SURVEY_MM / 2

@@ -2,34 +2,37 @@
 
     log L(x) = Σ_prompts log λ − (Aᵀ1) · x + a constant
 
-The sum runs over the events one by one, which are read afresh each time, so that memory stays flat. Aᵀ1 runs over all
-lines, counted or not, and comes from the model's cells.
+The sum runs over the events one by one, which are read afresh unless they are few, so that memory stays flat.
+Aᵀ1 runs over all lines, counted or not, and comes from the model's cells.
 """
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
+from itertools import chain
 from operator import iadd
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy.sparse.linalg import LinearOperator
 
-from petlens.core.compute import Array, each, shares
+from petlens.core.compute import Array, each, shares, stream
 from petlens.core.errors import InputError
 from petlens.core.volume import Grid, Volume
 from petlens.imaging.resampling import resample, smooth
 from petlens.model.cells import Cells
-from petlens.model.em import SUBSETS, Schedule, osem
+from petlens.model.em import SUBSETS, Schedule, Subsets, osem
 from petlens.model.fisher import Information
-from petlens.operators.joseph import LEAST, MOST, Projector, field_of_view
+from petlens.operators.backend import backend
+from petlens.operators.joseph import Projector, field_of_view
 from petlens.operators.linear import as_operator
-from petlens.operators.rays import Rays
+from petlens.operators.rays import LEAST, MOST, Rays
 
 if TYPE_CHECKING:
     from petlens.model.system import SystemModel
 
 BATCH_EVENTS = 1 << 18
+RAY_BYTES = 44  # a row of `Rays`, and its background
 HARDLY_SEEN = 0.02  # of a well-seen voxel's sensitivity. Under this, one event would outshine the head
 UNSEEN = 1e-7  # of the highest sensitivity: what an unseen voxel is given, so that dividing by it is safe
 NEGATIVE = 0.1  # of the highest voxel. A finite difference may dip below 0 by less
@@ -60,13 +63,17 @@ class Likelihood:
         """`seen` and `sensitivity`. The table of cells that they come from is large, so it is not kept."""
         if self._known is not None:
             return self._known
-        cells = Cells(self.model, self.blocks, self.grid, self.halved_cells)
         inside = field_of_view(self.grid) & self.model.scanner.bore.seen_through(
             self.model.mean_pose(self.blocks)
         ).mask(self.grid)
-        image = self._blurred(cells.backproject(cells.trues)) * inside
+        image = self._blurred(self._exposed()) * inside
         seen = image > HARDLY_SEEN * np.percentile(image, 90)
         return seen, np.where(seen, image, np.float32(UNSEEN) * image.max() + np.float32(1e-30))
+
+    def _exposed(self) -> Array:
+        """Aᵀ1 without the resolution model, in all voxels."""
+        cells = Cells(self.model, self.blocks, self.grid, self.halved_cells)
+        return cells.backproject(cells.trues)
 
     @property
     def seen(self) -> Array:
@@ -94,18 +101,27 @@ class Likelihood:
 
     def ratios(self, x: Array) -> Array:
         """Aᵀ(1/λ) over the prompts, for an unchecked image on `grid`: the gradient plus the sensitivity."""
-        padded = self._padded(x)
-        return self._summed(lambda rays, extra, sums: self._projector.add_ratios(rays, padded, extra, sums))
+        device = backend()
+        image, total = device.put(self._padded(x)), device.put(self._projector.padded())
+        self.ordered(Schedule(1, 1)).add_ratios(0, image, sums := device.sums_like(image))
+        device.collect(sums, total)
+        return self._blurred(self._projector.cropped(device.get(total))) * self.seen
+
+    def ordered(self, schedule: Schedule) -> Subsets:
+        """The subsets that `osem` iterates on."""
+        return _Events(self, schedule)
 
     def subsets(self, count: int) -> list["Likelihood"]:
         """Likelihoods that sum to this one. Short runs of events are dealt out in turn, so each sees every pose."""
-        scan = self.model.scan
-        blocks = self.blocks[scan.prompts[self.blocks] > 0]
+        shared = self.grid, self.psf_mm, self.tof, self.halved_cells
+        return [_Subset(self.model, blocks, *shared, whole=self) for blocks in self._dealt(count)]
+
+    def _dealt(self, count: int) -> list[Array]:
+        blocks = self.blocks[self.model.scan.prompts[self.blocks] > 0]
         if not 1 <= count <= len(blocks):
             raise InputError(f"`count` must be between 1 and {len(blocks)}, not {count}")
         turn = np.arange(len(blocks)) // int(np.clip(len(blocks) // (count * 100), 1, 8)) % count
-        shared = self.grid, self.psf_mm, self.tof, self.halved_cells
-        return [_Subset(self.model, blocks[turn == n], *shared, whole=self) for n in range(count)]
+        return np.split(blocks[np.argsort(turn, kind="stable")], np.cumsum(np.bincount(turn))[:-1])
 
     def of_model(self, model: "SystemModel") -> "Likelihood":
         """The same, for a model that differs only in its background."""
@@ -196,11 +212,13 @@ class Likelihood:
 
     def _rays(self, blocks: Array) -> Iterator[tuple[Rays, Array]]:
         """Batch by batch, the lines of the prompts that cross the image, with the background of each."""
-        model, projector = self.model, self._projector
-        for events in map(model.scan.read, model.scan.batches(blocks, BATCH_EVENTS)):
-            terms = model.terms(events if projector.tof_sigma_mm else replace(events, tof_mm=None), dithered=True)
-            rays = projector.rays(terms.starts_mm, terms.ends_mm, terms.tof_mm)
-            yield rays, model.background(terms[rays.order])
+        return map(self._batch, self.model.scan.batches(blocks, BATCH_EVENTS))
+
+    def _batch(self, blocks: Array) -> tuple[Rays, Array]:
+        model, projector, events = self.model, self._projector, self.model.scan.read(blocks)
+        terms = model.terms(events if projector.tof_sigma_mm else replace(events, tof_mm=None), dithered=True)
+        rays = projector.rays(terms.starts_mm, terms.ends_mm, terms.tof_mm)
+        return rays, model.background(terms[rays.order])
 
     def _summed(self, add: Callable[[Rays, Array, Array], None]) -> Array:
         """The back-projection that `add` makes of each batch, into sums that each thread has for itself."""
@@ -212,6 +230,30 @@ class Likelihood:
             return sums
 
         return self._blurred(self._projector.cropped(reduce(iadd, each(work, self._parts)))) * self.seen
+
+
+class _Events(Subsets):
+    """Subsets of the events. If they are needed again and the back end has room, their rays are made only once."""
+
+    def __init__(self, likelihood: Likelihood, schedule: Schedule) -> None:
+        scan, dealt, self._device = likelihood.model.scan, likelihood._dealt(schedule.subsets), backend()
+        prompts = np.array([scan.prompts_in(blocks) for blocks in dealt])
+        self.shares, self._likelihood = prompts / prompts.sum(), likelihood
+        self._lots: list[list[Any]] = [
+            [batch for part in shares(len(blocks)) for batch in scan.batches(blocks[slice(*part)], BATCH_EVENTS)]
+            for blocks in dealt
+        ]
+        self._kept = schedule.passes > 1 and prompts.sum() * RAY_BYTES <= self._device.room_bytes()
+        if self._kept:
+            made = stream(self._rays, list(chain(*self._lots)))
+            self._lots = [[tuple(map(self._device.put, next(made))) for _ in lots] for lots in self._lots]
+
+    def _rays(self, blocks: Array) -> tuple[Array, Array]:
+        rays, background = self._likelihood._batch(blocks)
+        return rays.rows, background.astype(np.float32, copy=False)
+
+    def add_ratios(self, subset: int, image: Array, sums: Array) -> None:
+        self._device.add_event_ratios(self._lots[subset], None if self._kept else self._rays, image, sums)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -13,10 +13,11 @@ from petlens.core.efficiency import Efficiency, ModuleFactors, SinogramFactors, 
 from petlens.core.rings import Rings, rings_of
 from petlens.core.scanner import STEEPEST, Scanner
 from petlens.operators.binning import Binning, RingBinning
+from petlens.operators.histogram import PHASES, box_taps
+from petlens.operators.lanes import add_four
 from petlens.operators.lines import LineGrid, obliquity
 
 TRIALS, TRIALS_AT_ONCE = 200_000_000, 1 << 20  # leaves about 0.3% of noise in the sensitivity of a 2 mm voxel
-PHASES = 64  # positions within a cell for which its weights are tabulated
 
 
 def pair_weights(scanner: Scanner, efficiency: Efficiency, first: Array, second: Array) -> Array:
@@ -96,16 +97,10 @@ class _RingFactors:
         return _by_row(first, second, rows, taps, count, *self._tables, efficiency.sinogram, efficiency.modules)
 
 
-def _taps(side: float) -> Array:
-    """(PHASES, 4): for a point between the middle two of four cells, the weights of a box convolved with a tent."""
-    apart = (np.arange(PHASES)[:, None, None] + 0.5) / PHASES - np.arange(-1, 3)[:, None]
-    return np.maximum(1 - np.abs(apart + min(side, 2) * (np.arange(32) - 15.5) / 32), 0).mean(2).astype(np.float32)
-
-
 def _fill_view(factors: _RingFactors, lines: LineGrid, view: int, table: Array) -> None:
     """Pairs are shared between neighbouring views. Sorted into the nearest, the gaps between blocks would streak."""
     (views, _, offsets, _), rings, pairs = lines.shape, factors.rings, factors.rings.pairs
-    across, _, along = map(_taps, factors.scanner.lattice_mm / lines.step_mm)
+    across, _, along = map(box_taps, factors.scanner.lattice_mm / lines.step_mm)
     apart = pairs.angle_rad / np.pi * views - 0.5 - view
     reach_mm = lines.offsets_mm[-1]
     used = np.flatnonzero((np.abs(np.abs(apart) - views / 2) > views / 2 - 1) & (np.abs(pairs.offset_mm) < reach_mm))
@@ -169,9 +164,8 @@ def _spread(
                     rings[r1] - rise * ends[0, offset] + (heights - 1) / 2,
                 )
                 if recorded[r1, r2] and abs(rise) <= STEEPEST and 0 <= slope < slopes - 1 and 1 <= height < heights - 2:
-                    i, k, place = np.uint64(slope), np.uint64(height - 1), np.uint64(height * PHASES)
+                    i, k, place = int(slope), int(height - 1), int(height * PHASES)
                     far = sums[offset, r1, r2] * np.float32(slope - i)
-                    for tap in range(np.uint64(4)):
-                        weight = taps[place % np.uint64(PHASES), tap]
-                        table[i, offset, k + tap] += weight * (sums[offset, r1, r2] - far)
-                        table[i + np.uint64(1), offset, k + tap] += weight * far
+                    cell, tap = (i * offsets + offset) * heights + k, place % PHASES * 4
+                    add_four(table, cell, taps, tap, sums[offset, r1, r2] - far)
+                    add_four(table, cell + offsets * heights, taps, tap, far)

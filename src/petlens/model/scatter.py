@@ -40,10 +40,14 @@ SECOND_VARIANCE = 7 / 9
 
 @dataclass(frozen=True, eq=False)
 class Scatter:
-    """A table over lines in the head's frame."""
+    """A table over lines in the head's frame. `outside` is that of a unit of activity beyond the scanner."""
 
     lines: LineGrid
     table: Array
+    outside: "Scatter | None" = None
+
+    def on(self, lines: LineGrid) -> Array:
+        return self.table if lines is self.lines else self.at(*lines.points_mm()).reshape(lines.shape)
 
     def at(self, starts_mm: Array, ends_mm: Array) -> Array:
         return self.lines.look_up(self.table, starts_mm, ends_mm)

@@ -43,11 +43,15 @@ class ScatterTiming:
     def at(self, starts_mm: Array, ends_mm: Array, tof_mm: Array) -> Array:
         """The share of each line's scatter per mm along it, at a distance from its middle toward its end."""
         view, _, offset, _ = (self.lines.locate(starts_mm, ends_mm) + np.float32(0.5)).astype(np.int32)
-        (x, y, _), (dx, dy, dz) = (starts_mm + ends_mm) / 2, ends_mm - starts_mm
-        flat, centre_mm = np.sqrt(dx * dx + dy * dy) + np.float32(1e-6), self.lines.centre_mm.astype(np.float32)
-        cosine = flat / np.sqrt(flat * flat + dz * dz)
-        along_mm = (((x - centre_mm[0]) * dx + (y - centre_mm[1]) * dy) / flat + tof_mm * cosine) * np.where(
-            dy < 0, -1, 1
-        )
-        place = (along_mm / STEP_MM + CELLS / 2).astype(np.int32).clip(0, CELLS - 1)
-        return self.shares[view.clip(0, VIEWS - 1), offset, place] * cosine
+        dx, dy, dz = ends_mm - starts_mm
+        flat = dx * dx + dy * dy + np.float32(1e-6)
+        place = (self.lines.along_mm(starts_mm, ends_mm, tof_mm) / STEP_MM + CELLS / 2).astype(np.int32)
+        return self.shares[view.clip(0, VIEWS - 1), offset, place.clip(0, CELLS - 1)] * np.sqrt(flat / (flat + dz * dz))
+
+    def on(self, lines: LineGrid, places_mm: Array) -> Array:
+        """(views, 1, offsets, places): the same for level lines, at some places along each."""
+        level = LineGrid((lines.shape[0], 1, lines.shape[2], 1), 1.0, lines.step_mm, lines.centre_mm, lines.aside)
+        feet_mm, ahead_mm = level.points_mm()
+        ends_mm = 2 * feet_mm - ahead_mm, ahead_mm
+        shares = [self.at(*ends_mm, np.full(feet_mm.shape[1], place_mm, np.float32)) for place_mm in places_mm]
+        return np.stack(shares, -1).reshape(*level.shape[:3], -1)

@@ -103,6 +103,7 @@ class SystemModel:
         return cls(PlannedScan.on(scanner), detection, randoms, Poses.still(1))
 
     def with_mumap(self, mumap: Volume) -> "SystemModel":
+        mumap = mumap.holding(mumap.data)  # the model's own, since what is resampled from it is kept
         return replace(self, mumap=mumap, attenuation=Attenuation.of(mumap, self.scanner, self.max_slope))
 
     def during(self, start_s: float, stop_s: float) -> "SystemModel":
@@ -138,7 +139,10 @@ class SystemModel:
     @cached_property
     def max_slope(self) -> float:
         """Of lines in the head's frame."""
-        tilt = np.arccos(np.clip(self.poses.matrices[:, 2, 2].min(), 0.7, 1))
+        return self.max_slope_at(self.poses.matrices)
+
+    def max_slope_at(self, matrices: Array) -> float:
+        tilt = np.arccos(np.clip(matrices[:, 2, 2].min(), 0.7, 1))
         return float(np.tan(min(np.arctan(self.scanner.max_slope) + tilt, np.radians(70))))
 
     @property
@@ -182,9 +186,8 @@ class SystemModel:
         return randoms / exposure
 
     def terms(self, events: Events, dithered: bool = False) -> Terms:
-        to_head = np.linalg.inv(to_matrices(self.poses.at(events.times_s)))
         gain, hardware, randoms = self.detection.of_pairs(events.first, events.second)
-        lines = event_lines(self.scanner, events, to_head, dithered)
+        lines = event_lines(self.scanner.positions_mm, self.scanner.lattice_mm * dithered, events, self.poses)
         return Terms(*lines, gain, hardware, randoms * np.float32(self.randoms_per_exposure), events.tof_mm)
 
     def sample_pairs(self, blocks: Array, trials: int) -> tuple[Terms, float]:

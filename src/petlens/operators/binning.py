@@ -72,7 +72,7 @@ class Binning(ABC):
         """The flattened sinogram of the prompts in some blocks, as float32."""
         counts = np.zeros(self.size + 1, np.int32)
         for events in map(scan.read, scan.batches(blocks)):
-            _count(self.bins_of(events.first, events.second), counts)
+            count_into(self.bins_of(events.first, events.second), counts)
         return counts[:-1].astype(np.float32)
 
 
@@ -192,6 +192,6 @@ def _bins(first: Array, second: Array, places: Array, rows: Array, planes: Array
 
 
 @kernel
-def _count(bins: Array, counts: Array) -> None:
+def count_into(bins: Array, counts: Array) -> None:
     for n in range(len(bins)):
         counts[bins[n]] += 1

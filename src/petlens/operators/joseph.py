@@ -5,8 +5,9 @@ Lines are walked with no bounds tests, because the image is padded, and each thr
 
 import numpy as np
 
-from petlens.core.compute import Array, each, kernel, on_gpu, shares
+from petlens.core.compute import Array, each, kernel, shares
 from petlens.core.volume import Grid
+from petlens.operators.lanes import WIDTH
 from petlens.operators.rays import (
     AXIS,
     BACK,
@@ -16,8 +17,9 @@ from petlens.operators.rays import (
     DV,
     FIRST,
     FORWARD,
+    LEAST,
+    MOST,
     PAD,
-    RATIO,
     STEP,
     TOF,
     TOF_REACH,
@@ -27,13 +29,11 @@ from petlens.operators.rays import (
     in_order,
     plan,
 )
-from petlens.operators.walk import WIDTH, accumulate, gather, lay
-
-LEAST, MOST = 1e-20, 1e20  # an event that expects less or more than this adds nothing
+from petlens.operators.walk import accumulate, gather, lay
 
 
 @kernel
-def _trace_here(rows: Array, image: Array, sums: Array, values: Array, mode: int) -> None:
+def trace(rows: Array, image: Array, sums: Array, values: Array, mode: int) -> None:
     """FORWARD writes `values`; BACK adds them to `sums`; RATIO adds 1 / (integral + value) to `sums`."""
     strides = (image.shape[1] * image.shape[2], image.shape[2], 1)
     source, target = image.reshape(-1), sums.reshape(-1)
@@ -52,15 +52,6 @@ def _trace_here(rows: Array, image: Array, sums: Array, values: Array, mode: int
                 continue
             value = np.float32(1) / (total + value) if LEAST < total + value < MOST else np.float32(0)
         accumulate(target, cells, weights, line, value)
-
-
-def _trace(rows: Array, image: Array, sums: Array, values: Array, mode: int) -> None:
-    if on_gpu():
-        from petlens.operators.cuda import trace
-
-        trace(rows, image, sums, values, mode)
-    else:
-        _trace_here(rows, image, sums, values, mode)
 
 
 def field_of_view(grid: Grid) -> Array:
@@ -97,18 +88,14 @@ class Projector:
     def cropped(self, padded: Array) -> Array:
         return padded[PAD:-PAD, PAD:-PAD, PAD:-PAD]
 
-    def add_ratios(self, rays: Rays, padded: Array, background: Array, sums: Array) -> None:
-        """Add the back-projection of 1 / (line integral + background) to padded sums. Runs on the calling thread."""
-        _trace(rays.rows, padded, sums, background, RATIO)
-
     def integrals(self, rays: Rays, padded: Array) -> Array:
         """In the order of tracing. Runs on the calling thread."""
-        _trace(rays.rows, padded, padded, values := np.empty(len(rays.order), np.float32), FORWARD)
+        trace(rays.rows, padded, padded, values := np.empty(len(rays.order), np.float32), FORWARD)
         return values
 
     def add(self, rays: Rays, values: Array, sums: Array) -> None:
         """The transpose of `integrals`, added to padded sums."""
-        _trace(rays.rows, sums, sums, values.astype(np.float32), BACK)
+        trace(rays.rows, sums, sums, values.astype(np.float32), BACK)
 
     def forward(self, image: Array, starts_mm: Array, ends_mm: Array, tof_mm: Array | None = None) -> Array:
         """The integrals of an image along the lines between (3, n) points."""

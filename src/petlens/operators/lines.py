@@ -14,11 +14,12 @@ from operator import iadd
 
 import numpy as np
 
-from petlens.core.compute import Array, each, kernel, shares, stream
+from petlens.core.compute import Array, each, kernel, stream, turns
 from petlens.core.volume import Grid
+from petlens.operators.rays import BACK, FORWARD
+from petlens.operators.sweep import NOTHING, Background, Fan, sweep
 
 ALL = slice(None)
-VIEWS_AT_ONCE = 8  # per task, so that a back-projection never copies a whole table
 
 
 def obliquity(slopes: Array) -> Array:
@@ -32,12 +33,17 @@ def centred(count: int, step: float) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class LineGrid:
-    """Tables on this grid are float32 of `shape` (views, slopes, offsets, heights)."""
+    """Tables on this grid are float32 of `shape` (views, slopes, offsets, heights).
+
+    Offsets and heights lie `aside` of a cell higher than those about the centre. Only a grid with none can be
+    interpolated, since that mirrors the offsets after half a turn.
+    """
 
     shape: tuple[int, int, int, int]
     slope_step: float
     step_mm: float
     centre_mm: Array
+    aside: float = 0.0
 
     @classmethod
     def around(
@@ -58,11 +64,11 @@ class LineGrid:
 
     @property
     def offsets_mm(self) -> Array:
-        return centred(self.shape[2], self.step_mm)
+        return centred(self.shape[2], self.step_mm) + self.aside * self.step_mm
 
     @property
     def heights_mm(self) -> Array:
-        return centred(self.shape[3], self.step_mm)
+        return centred(self.shape[3], self.step_mm) + self.aside * self.step_mm
 
     @property
     def cell(self) -> float:
@@ -74,39 +80,47 @@ class LineGrid:
         """The image grid that `project` and `backproject` work on."""
         return Grid.centred((self.shape[2], self.shape[2], self.shape[3]), self.step_mm, self.centre_mm)
 
+    def fan(self, views: slice = ALL) -> Fan:
+        """Some views as the projector takes them, for a table that holds only those."""
+        angles = self.angles_rad[views].copy()
+        return Fan(np.arange(len(angles)), angles, self.slopes, np.zeros(1), 0.0, float(self.step_mm), self.aside)
+
     def project(self, image: Array, views: slice = ALL) -> Array:
-        """Each cell's mean line integral through an image on `cube`, in its unit times mm, for all views or some."""
-        image = np.ascontiguousarray(image, np.float32)
-        filled, angles, slopes = image.any(axis=2), self.angles_rad[views].copy(), self.slopes
-        table = np.zeros((len(angles), *self.shape[1:]), np.float32)
-        parts = [slice(*part) for part in shares(len(angles))]
-        each(lambda part: _sweep(image, filled, angles[part], slopes, table[part], False), parts)
-        table *= self._lengths_mm
+        """Each cell's mean line integral through an image, in its unit times mm, for all views or some.
+
+        The image has the centre and the voxels of `cube`, and any shape.
+        """
+        image, fan = np.ascontiguousarray(image, np.float32), self.fan(views)
+        filled, table = image.any(axis=2), np.zeros((len(fan.views), *self.shape[1:]), np.float32)
+        cells = table[:, :, :, None]
+        each(
+            lambda part: sweep(image, filled, NOTHING.reshape(0, 0, 0), fan, cells, Background(), part, FORWARD),
+            turns(),
+        )
         return table
 
-    def backproject(self, table: Array, views: slice = ALL, wanted: Array | None = None) -> Array:
-        """The exact transpose of `project`. It is right at least in the (x, y) columns that are `wanted`."""
-        angles, columns = (
-            self.angles_rad[views].copy(),
-            np.ones(self.cube.shape[:2], bool) if wanted is None else wanted,
-        )
+    def backproject(
+        self, table: Array, views: slice = ALL, wanted: Array | None = None, shape: tuple[int, ...] | None = None
+    ) -> Array:
+        """The exact transpose of `project`, in `shape` or else in that of `cube`, for the `wanted` (x, y) columns."""
+        shape = shape or self.cube.shape
+        cells, fan = np.ascontiguousarray(table, np.float32)[:, :, :, None], self.fan(views)
+        columns = np.ones(shape[:2], bool) if wanted is None else np.ascontiguousarray(wanted)
 
-        def work(part: slice) -> Array:
-            image, weighted = np.zeros(self.cube.shape, np.float32), (table[part] * self._lengths_mm).astype("f4")
-            _sweep(image, np.ascontiguousarray(columns), angles[part], self.slopes, weighted, True)
+        def work(part: tuple[int, int]) -> Array:
+            image = np.zeros(shape, np.float32)
+            sweep(image, columns, image, fan, cells, Background(), part, BACK)
             return image
 
-        return reduce(
-            iadd, stream(work, [slice(first, first + VIEWS_AT_ONCE) for first in range(0, len(angles), VIEWS_AT_ONCE)])
-        )
-
-    @property
-    def _lengths_mm(self) -> Array:
-        return (self.step_mm * np.sqrt(1 + self.slopes**2)).astype(np.float32)[:, None, None]
+        return reduce(iadd, stream(work, turns()))
 
     def locate(self, starts_mm: Array, ends_mm: Array) -> Array:
         """(4, n): the fractional indices of lines through two (3, n) arrays of points, clipped to the grid."""
-        return _locate(starts_mm, ends_mm, *self.centre_mm, self.shape, self.slope_step, self.step_mm)
+        return _locate(starts_mm, ends_mm, *self.centre_mm, self.shape, self.slope_step, self.step_mm, self.aside)
+
+    def along_mm(self, starts_mm: Array, ends_mm: Array, tof_mm: Array) -> Array:
+        """The s of the points that lie `tof_mm` from the middles of such lines, toward their ends."""
+        return _along(starts_mm, ends_mm, tof_mm, *self.centre_mm[:2])
 
     def look_up(self, table: Array, starts_mm: Array, ends_mm: Array) -> Array:
         """Interpolate a table at such lines; beyond the grid its edge value holds."""
@@ -125,62 +139,16 @@ class LineGrid:
 
 
 @kernel
-def _sweep(image: Array, used: Array, angles: Array, slopes: Array, table: Array, adjoint: bool) -> None:
-    """Add the projection to `table`, or the back-projection to `image`. One set of weights serves both.
-
-    A cell of lines crosses each row of voxel columns as a strip, and takes each column by the length that they share,
-    as distance-driven projectors do. That keeps an even image even, in both directions. All slopes reuse the strip.
-    """
-    size, heights, middle, one = image.shape[0], np.uint64(image.shape[2]), (image.shape[0] - 1) / 2, np.uint64(1)
-    margin = np.uint64(size * abs(slopes[0]) + 3)
-    padded = np.zeros((len(slopes), heights + margin + margin), np.float32)
-    strip, weights = np.empty(heights, np.float32), np.empty(3, np.float32)
-    columns, filled = image.reshape(-1, image.shape[2]), used.reshape(-1)
-    for view in range(len(angles)):
-        cos, sin = np.cos(angles[view]), np.sin(angles[view])
-        main, other, sense, per_row, per_column = (cos, sin, 1, size, 1) if abs(cos) > sin else (sin, cos, -1, 1, size)
-        half = 0.5 / abs(main)
-        for offset in range(size):
-            u = sense * (offset - middle)
-            for slope in range(len(slopes) if adjoint else 0):
-                for z in range(heights):
-                    padded[slope, margin + z] = table[view, slope, offset, z]
-            for row in range(size):
-                across = (u + (row - middle) * other) / main + middle
-                first, is_used = int(np.floor(across - half + 0.5)), False
-                for n in range(3):
-                    shared = min(across + half, first + n + 0.5) - max(across - half, first + n - 0.5)
-                    inside = 0 <= first + n < size and shared > 0 and filled[row * per_row + (first + n) * per_column]
-                    weights[n], is_used = shared if inside else 0, is_used or inside
-                if not is_used:
-                    continue
-                along = (row - middle + u * other) / main
-                strip[:] = 0
-                for slope in range(len(slopes) if adjoint else 0):
-                    shift = margin - along * slopes[slope]
-                    k, c = np.uint64(shift), np.float32(shift - np.uint64(shift))
-                    for z in range(heights):
-                        strip[z] += padded[slope, k + z] + c * (padded[slope, k + z + one] - padded[slope, k + z])
-                for n in range(3):
-                    column, weight = np.uint64(max(row * per_row + (first + n) * per_column, 0)), weights[n]
-                    for z in range(heights if weight > 0 and adjoint else np.uint64(0)):
-                        columns[column, z] += weight * strip[z]
-                    for z in range(heights if weight > 0 and not adjoint else np.uint64(0)):
-                        strip[z] += weight * columns[column, z]
-                for z in range(np.uint64(0) if adjoint else heights):
-                    padded[0, margin + z] = strip[z]
-                for slope in range(0 if adjoint else len(slopes)):
-                    shift = margin + along * slopes[slope]
-                    k, c = np.uint64(shift), np.float32(shift - np.uint64(shift))
-                    for z in range(heights):
-                        table[view, slope, offset, z] += padded[0, k + z] + c * (
-                            padded[0, k + z + one] - padded[0, k + z]
-                        )
-
-
-@kernel
 def _locate(
-    starts: Array, ends: Array, cx: float, cy: float, cz: float, shape: tuple, slope_step: float, step_mm: float
+    starts: Array,
+    ends: Array,
+    cx: float,
+    cy: float,
+    cz: float,
+    shape: tuple,
+    slope_step: float,
+    step_mm: float,
+    aside: float,
 ) -> Array:
     """Fractional table indices, (4, n). The view runs from -0.5, and the others are clipped to the grid."""
     places = np.empty((4, starts.shape[1]), np.float32)
@@ -196,9 +164,21 @@ def _locate(
         turn = np.sqrt(f(1) - a) * (f(0.4999785) + a * (f(-0.0675181) + a * (f(0.0236380) - f(0.0059617) * a)))
         places[0, n] = (turn if cos >= 0 else f(1) - turn) * views - f(0.5)
         places[1, n] = min(max(slope * per_slope + f(0.5) * slopes, f(0)), slopes)
-        places[2, n] = min(max((y * cos - x * sin) * per_mm + f(0.5) * offsets, f(0)), offsets)
-        places[3, n] = min(max((z - (x * cos + y * sin) * slope) * per_mm + f(0.5) * heights, f(0)), heights)
+        places[2, n] = min(max((y * cos - x * sin) * per_mm + f(0.5) * offsets - f(aside), f(0)), offsets)
+        places[3, n] = min(max((z - (x * cos + y * sin) * slope) * per_mm + f(0.5) * heights - f(aside), f(0)), heights)
     return places
+
+
+@kernel
+def _along(starts: Array, ends: Array, tof_mm: Array, cx: float, cy: float) -> Array:
+    along, f = np.empty(len(tof_mm), np.float32), np.float32
+    for n in range(len(along)):
+        dx, dy, dz = ends[0, n] - starts[0, n], ends[1, n] - starts[1, n], ends[2, n] - starts[2, n]
+        flat = dx * dx + dy * dy + f(1e-6)
+        part = f(0.5) + tof_mm[n] / np.sqrt(flat + dz * dz)
+        ahead = (starts[0, n] - f(cx)) * dx + (starts[1, n] - f(cy)) * dy + part * flat
+        along[n] = (ahead if dy >= 0 else -ahead) / np.sqrt(flat)
+    return along
 
 
 @kernel

@@ -11,6 +11,7 @@ TOF_REACH = np.sqrt(13.0)  # (1 - (d / reach σ)²)⁵ has the variance σ² and
 TOF_AREA = 512 / 693  # of (1 - t²)⁵ from -1 to 1
 MISSED = 48 * 48 * 12  # the sort key after those of all views, offsets and heights
 FORWARD, BACK, RATIO = 1, 2, 3
+LEAST, MOST = 1e-20, 1e20  # an event that expects less or more than this adds nothing
 # A row of `Rays.rows`. The line crosses plane k of the main axis at (U + k DU, V + k DV) on the other two.
 AXIS, FIRST, COUNT, U, DU, V, DV, STEP, TOF, DTOF = range(10)
 

@@ -16,10 +16,10 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-WIDTH, UNROLLED = 16, 4
-FLOAT, WORD, LONG = ir.FloatType(), ir.IntType(32), ir.IntType(64)
-PAIR, QUAD = ir.VectorType(FLOAT, 2), ir.VectorType(FLOAT, 4)
-FLOATS, WORDS = ir.VectorType(FLOAT, WIDTH), ir.VectorType(WORD, WIDTH)
+from petlens.operators.lanes import FLOAT, FLOATS, LONG, QUAD, WIDTH, WORD, WORDS, numbered, spread
+
+UNROLLED = 4
+PAIR = ir.VectorType(FLOAT, 2)
 FAST = ("fast",)
 
 
@@ -39,15 +39,6 @@ def plain_steps(line: tuple[int, ...], course: tuple[float, ...]) -> Iterator[tu
                 yield int(first + k * main + row * side + column * up), weight * across * along
 
 
-def _lanes(lanes: Any) -> Any:
-    return ir.Constant(ir.VectorType(WORD, len(lanes)), list(lanes))
-
-
-def _spread(b: Any, value: Any, kind: Any) -> Any:
-    first = b.insert_element(kind(None), value, WORD(0))
-    return b.shuffle_vector(first, first, _lanes([0] * kind.count))
-
-
 def _data(context: Any, b: Any, signature: Any, arguments: Any, count: int) -> list[Any]:
     return [context.make_array(kind)(context, b, array).data for kind, array in zip(signature.args[:count], arguments)]
 
@@ -59,11 +50,11 @@ def _groups(b: Any, count: Any, size: int) -> Any:
 def _emit_lay(context: Any, b: Any, signature: Any, arguments: Any) -> Any:
     cells, weights = _data(context, b, signature, arguments, 2)
     whole = cgutils.unpack_tuple(b, arguments[2])
-    count, base, main, side, up = (_spread(b, b.trunc(each, WORD), WORDS) for each in whole)
-    u0, du, v0, dv, t0, dt, step = (_spread(b, each, FLOATS) for each in cgutils.unpack_tuple(b, arguments[3]))
+    count, base, main, side, up = (spread(b, b.trunc(each, WORD), WORDS) for each in whole)
+    u0, du, v0, dv, t0, dt, step = (spread(b, each, FLOATS) for each in cgutils.unpack_tuple(b, arguments[3]))
     with _groups(b, whole[0], WIDTH) as loop:
         start = b.mul(loop.index, LONG(WIDTH))
-        k = b.add(_spread(b, b.trunc(start, WORD), WORDS), _lanes(range(WIDTH)))
+        k = b.add(spread(b, b.trunc(start, WORD), WORDS), numbered(range(WIDTH)))
         inside = b.icmp_signed("<", k, count)
         k = b.select(inside, k, WORDS([0] * WIDTH))  # steps past the end fall on the first, with no weight
         plane = b.sitofp(k, FLOATS)
@@ -80,8 +71,10 @@ def _emit_lay(context: Any, b: Any, signature: Any, arguments: Any) -> Any:
         rows = []
         for row in (b.fsub(weight, far), far):
             high = b.fmul(row, share)
-            rows.append(b.shuffle_vector(b.fsub(row, high), high, _lanes(range(2 * WIDTH))))
-        quads = b.shuffle_vector(*rows, _lanes([lane + corner * WIDTH for lane in range(WIDTH) for corner in range(4)]))
+            rows.append(b.shuffle_vector(b.fsub(row, high), high, numbered(range(2 * WIDTH))))
+        quads = b.shuffle_vector(
+            *rows, numbered([lane + corner * WIDTH for lane in range(WIDTH) for corner in range(4)])
+        )
         b.store(quads, b.bitcast(b.gep(weights, [b.mul(start, LONG(4))]), quads.type.as_pointer()), align=4)
     return context.get_dummy_value()
 
@@ -91,7 +84,7 @@ def _step(b: Any, rows: list[Any], cell: Any, shares: Any, up: Any, value: Any) 
     places = [b.gep(row, [cell]) for row in rows]
     if up is None:
         places = [b.bitcast(place, PAIR.as_pointer()) for place in places]
-        voxels = b.shuffle_vector(*(b.load(place, align=4) for place in places), _lanes(range(4)))
+        voxels = b.shuffle_vector(*(b.load(place, align=4) for place in places), numbered(range(4)))
     else:
         places, voxels = [each for place in places for each in (place, b.gep(place, [up]))], QUAD(None)
         for lane, place in enumerate(places):
@@ -101,7 +94,9 @@ def _step(b: Any, rows: list[Any], cell: Any, shares: Any, up: Any, value: Any) 
     sums = b.fadd(voxels, b.fmul(value, shares, flags=FAST), flags=FAST)
     for n, place in enumerate(places):
         part = (
-            b.shuffle_vector(sums, sums, _lanes([2 * n, 2 * n + 1])) if up is None else b.extract_element(sums, WORD(n))
+            b.shuffle_vector(sums, sums, numbered([2 * n, 2 * n + 1]))
+            if up is None
+            else b.extract_element(sums, WORD(n))
         )
         b.store(part, place, align=4)
     return None
@@ -110,7 +105,7 @@ def _step(b: Any, rows: list[Any], cell: Any, shares: Any, up: Any, value: Any) 
 def _emit_walk(context: Any, b: Any, signature: Any, arguments: Any) -> Any:
     image, cells, weights = _data(context, b, signature, arguments, 3)
     count, _, _, side, up = cgutils.unpack_tuple(b, arguments[3])
-    value = _spread(b, arguments[4], QUAD) if len(arguments) > 4 else None
+    value = spread(b, arguments[4], QUAD) if len(arguments) > 4 else None
     rows = [image, b.gep(image, [side])]
     totals = [cgutils.alloca_once_value(b, QUAD([0.0] * 4)) for _ in range(UNROLLED)]
     with b.if_else(b.icmp_signed("==", up, LONG(1))) as branches:

@@ -5,14 +5,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from petlens.core.compute import Array
-from petlens.core.poses import Poses
+from petlens.core.poses import Poses, spread_mm, translation
 from petlens.core.volume import Grid, Volume
 from petlens.imaging.resampling import smooth
+from petlens.model.binned import Binned
 from petlens.model.em import SUBSETS, Schedule, osem
 from petlens.model.field import image_grid
 from petlens.model.likelihood import Likelihood
-from petlens.model.scatter_fit import with_scatter
 from petlens.model.system import SystemModel
+from petlens.reconstruction.costs import binning_is_cheaper
 
 COARSE_MM, COARSE_UPDATES = 4.0, 126
 MOST_COARSE_SUBSETS = 252  # where the counts allow, one pass makes this many updates, which cold regions still gain by
@@ -20,50 +21,79 @@ MOST_COARSE_SUBSETS = 252  # where the counts allow, one pass makes this many up
 # a few percent. Halved cells mend that. With fewer prompts than this, noise hides what they would gain.
 HALVED_FROM_PROMPTS = 1e7
 UNCORRECTED_START_MM = 15.0  # wipes out the detail that the correction brought
+UNMOVED_MM = 0.2  # a root mean square. It widens a resolution of 4 mm by 0.01 mm
 # Voxels under the first share of the head's sensitivity begin to be smoothed, and under the second are wholly so.
 ENDS_FWHM_MM, ENDS_SHARES = 12.0, (0.3, 0.15)
+NONE = Schedule(0, 0)
 
 
-@dataclass(frozen=True, eq=False)
-class Converged:
-    """A window's model, scatter included, and its image on coarse voxels."""
+@dataclass(frozen=True)
+class Steps:
+    """How an image was made: on coarse voxels and then on its own, from cells of lines or in list mode."""
 
-    model: SystemModel
-    image: Volume
-    schedule: Schedule
+    coarse: Schedule = NONE
+    final: Schedule = NONE
+    binned: bool = False
 
 
 def _likelihood(model: SystemModel, blocks: Array, grid: Grid, psf_mm: float = 0.0) -> Likelihood:
+    """In list mode. The grid must be one of `image_grid`'s: a voxel centred on the axis would come out as a rod."""
     halved = bool(grid.voxel_mm[0] >= COARSE_MM and model.scan.prompts_in(blocks) >= HALVED_FROM_PROMPTS)
     return Likelihood(model, blocks, grid, psf_mm, halved_cells=halved)
 
 
-def converge(model: SystemModel, blocks: Array) -> Converged:
-    """Cold regions take a hundred updates to settle, and on fine voxels noise stalls them. So start on coarse ones.
+def reconstruct_window(
+    model: SystemModel,
+    blocks: Array,
+    grid: Grid,
+    iterations: int,
+    psf_mm: float = 0.0,
+    coarse_updates: int | None = None,
+    binned: bool | None = None,
+) -> tuple[Volume, Steps]:
+    """The image of a window whose model has its scatter, from `model.activity` on. With no `iterations`, it is coarse.
 
-    All events are used: the noise of a sample would outlast the updates that follow.
+    Cold regions take a hundred updates to settle, and on fine voxels noise stalls them. So it starts on coarse ones,
+    with all the events: the noise of a sample would outlast the updates that follow. Unless `binned` is given, the
+    cheaper way is taken.
     """
-    model = with_scatter(model, blocks)
-    likelihood = _likelihood(model, blocks, image_grid(model, COARSE_MM))
-    schedule = Schedule.of(model.scan, blocks, COARSE_MM, COARSE_UPDATES, MOST_COARSE_SUBSETS)
-    return Converged(model, osem(likelihood, schedule, model.activity, "Coarse image"), schedule)
+    scan, voxel_mm = model.scan, float(grid.voxel_mm[0])
+    sizes = np.ceil(np.array(grid.shape) * voxel_mm / COARSE_MM - 1e-6)
+    wide = grid if voxel_mm == COARSE_MM else Grid.centred(tuple(sizes), COARSE_MM, grid.centre_mm)
+    coarse = Schedule.of(
+        scan, blocks, COARSE_MM, coarse_updates or COARSE_UPDATES, coarse_updates or MOST_COARSE_SUBSETS
+    )
+    final = Schedule.of(scan, blocks, voxel_mm, iterations * SUBSETS) if iterations else NONE
+    cells = Binned(model, blocks, grid if voxel_mm < COARSE_MM else wide)
+    if binned is None:
+        binned = binning_is_cheaper(cells, [(wide, coarse), (grid, final)])
+    first: Likelihood
+    last: Likelihood
+    if binned:
+        coarse, final = (Schedule(SUBSETS, round(each.updates / SUBSETS)) for each in (coarse, final))
+        first, last = cells.likelihoods([(wide, 0.0), (grid, psf_mm)])
+    else:
+        first, last = _likelihood(model, blocks, image_grid(model, COARSE_MM)), _likelihood(model, blocks, grid, psf_mm)
+    image = osem(first, coarse, model.activity, "Coarse image")
+    if iterations:
+        image = _calm_ends(osem(last, final, image, "Reconstructing"), last.sensitivity * last.seen)
+    return image, Steps(coarse, final, binned)
 
 
-def ignoring_motion(coarse: Converged, blocks: Array) -> Converged:
-    """The same window with the head taken to be still at its mean pose, so that the two images line up."""
-    mean = coarse.model.typical_poses(blocks).mean(0, keepdims=True)
-    model = replace(coarse.model, poses=Poses(np.zeros(1), np.ones(1), mean))
-    schedule = Schedule.of(model.scan, blocks, COARSE_MM, COARSE_UPDATES // 2, COARSE_UPDATES // 2)
-    likelihood, start = _likelihood(model, blocks, coarse.image.grid), smooth(coarse.image, UNCORRECTED_START_MM)
-    return Converged(model, osem(likelihood, schedule, start, "Uncorrected image"), schedule)
+def has_moved(model: SystemModel, blocks: Array) -> bool:
+    """Whether undoing the motion within some blocks changes their image."""
+    assert model.head is not None
+    parameters = model.poses.composed(translation(-(centre_mm := model.head.centroid_mm())), translation(centre_mm))
+    return bool(spread_mm(np.cov(parameters.at(model.scan.quantile_times_s(blocks)).T)) > UNMOVED_MM)
 
 
-def refine(coarse: Converged, blocks: Array, grid: Grid, iterations: int, psf_mm: float) -> tuple[Volume, Schedule]:
-    """The image on the wanted grid, from all events, and the steps that it took."""
-    likelihood = _likelihood(coarse.model, blocks, grid, psf_mm)
-    schedule = Schedule.of(coarse.model.scan, blocks, grid.voxel_mm[0], iterations * SUBSETS)
-    image = osem(likelihood, schedule, coarse.image, "Reconstructing")
-    return _calm_ends(image, likelihood.sensitivity * likelihood.seen), schedule
+def ignoring_motion(
+    model: SystemModel, blocks: Array, corrected: Volume, iterations: int, psf_mm: float = 0.0
+) -> Volume:
+    """The image with the head taken to be still at its mean pose, so that it lines up with the corrected one."""
+    still = Poses(np.zeros(1), np.ones(1), model.typical_poses(blocks).mean(0, keepdims=True))
+    model = replace(model, poses=still, activity=smooth(corrected, UNCORRECTED_START_MM))
+    return reconstruct_window(model, blocks, corrected.grid, iterations, psf_mm, COARSE_UPDATES // 2)[0]
 
 
 def _calm_ends(image: Volume, seen: Array) -> Volume:

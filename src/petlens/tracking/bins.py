@@ -9,6 +9,7 @@ from petlens.core.compute import Array
 from petlens.model.system import SystemModel
 from petlens.operators.binning import Binning, binning_for
 from petlens.operators.lines import LineGrid
+from petlens.tracking.timing import distances_mm
 
 VIEWS, BIN_MM, OFFSETS = 42, 4.17, 72  # 30 cm across, in bins about as wide as a scanner's blur
 SLOPE_STEP, MOST_SLOPES = 0.085, 15  # a step moves a line by about one bin at the edge of the brain
@@ -17,7 +18,21 @@ TEMPLATE_SLACK_MM = 25.0  # the template is centred on the scanner along the axi
 # The end rings depart most from their geometric efficiency, and a very short scan cannot learn by how much.
 END_RINGS, FEW_PROMPTS = 0.11, 5e5
 CELL = 6  # bins along each side of a cell in which misfit is judged
+TICK_MS = 50  # scores are summed over this long, which is short beside any movement
 SHADOW_PRIOR_COUNTS = 300  # as if the shadow of unknown hardware were known to be within 6%
+
+
+@dataclass(frozen=True, eq=False)
+class Counted:
+    """Some prompts: the bin of each and, if time of flight is used, its `distances_mm`.
+
+    They fall into ticks of `TICK_MS`. `ends` is where each tick's prompts end, and `randoms` its number of randoms.
+    """
+
+    bins: Array
+    along_mm: Array
+    ends: Array
+    randoms: Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +44,7 @@ class Bins:
     gain: Array
     randoms: Array
     lines: LineGrid
+    timed: bool = False
 
     @classmethod
     def around(cls, model: SystemModel, centre_mm: Array) -> "Bins":
@@ -43,24 +59,32 @@ class Bins:
         lines = LineGrid(shape, 2 * binning.max_slope / slopes, TEMPLATE_MM, middle_mm)
         return cls(model, binning, *model.detection.in_bins(binning), lines)
 
-    def trues(self, blocks: Array) -> tuple[Array, float]:
-        """The flattened sinogram of some blocks' prompts less their randoms, and the number of randoms in all."""
-        randoms = self.model.randoms_in(blocks)
-        return self.binning.histogram(self.model.scan, blocks) - np.float32(randoms) * self.randoms, randoms
+    def counted(self, blocks: Array) -> "Counted":
+        scan = self.model.scan
+        bins, along_mm = [np.zeros(0, np.uint32)], [np.zeros(0, np.float32)]
+        for events in map(scan.read, scan.batches(blocks)):
+            bins.append(self.binning.bins_of(events.first, events.second))
+            if self.timed:
+                along_mm.append(distances_mm(scan.scanner, events, self.lines.centre_mm))
+        ticks = scan.start_ms[blocks] // TICK_MS
+        firsts = np.flatnonzero(np.diff(ticks, prepend=-1))
+        prompts, randoms = (
+            np.add.reduceat(each[blocks], firsts) for each in (scan.prompts, self.model.randoms.per_block)
+        )
+        return Counted(np.concatenate(bins), np.concatenate(along_mm), np.cumsum(prompts), randoms.astype(float))
 
     @cached_property
-    def _levels(self) -> Array:
-        levels = (self.binning.bundles.heights_mm // (CELL * BIN_MM)).astype(int)
-        return (levels[:, None] == np.unique(levels)).astype(np.float32)
-
-    def cells(self, sinogram: Array) -> Array:
-        """Sums over wide cells of view, offset and height."""
-        summed = sinogram.reshape(VIEWS // CELL, CELL, -1).sum(1).reshape(-1, CELL, len(self._levels)).sum(1)
-        return (summed @ self._levels).ravel()
+    def random_share(self) -> float:
+        """Of all randoms, those in the bins."""
+        return float(self.randoms.sum(dtype=float))
 
     @cached_property
-    def random_cells(self) -> Array:
-        return self.cells(self.randoms)
+    def cell_of(self) -> Array:
+        """For each bin, its wide cell of view, offset and height; and one more for the prompts outside."""
+        levels = np.unique(self.binning.bundles.heights_mm // (CELL * BIN_MM), return_inverse=True)[1]
+        view, offset, _ = np.ix_(*(np.arange(size) // CELL for size in self.binning.shape))
+        cells = (view * (offset.max() + 1) + offset) * (levels.max() + 1) + levels
+        return np.append(cells, cells.max() + 1).astype(np.uint16)
 
     def with_shadow(self, residual: Array, expected: Array) -> "Bins":
         """Take the counts that stay unexplained, by (view, offset), as the shadow of hardware that the model lacks."""

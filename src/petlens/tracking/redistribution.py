@@ -9,7 +9,8 @@ from scipy import linalg, ndimage
 
 from petlens.core.compute import Array, each
 from petlens.imaging.changes import HEAD_RADIUS_MM, polynomials
-from petlens.tracking.matching import Residuals
+from petlens.operators.backend import backend
+from petlens.tracking.anchor import Residuals
 from petlens.tracking.template import Template, masked_blur
 
 VIEWS = slice(None, None, 2)
@@ -34,33 +35,40 @@ def _changes(template: Template) -> list[Array]:
 
 
 class Redistribution:
+    """The basis is that of the gain, the six motions and the changes of uptake."""
+
     def __init__(self, template: Template) -> None:
-        model = template.tables[0, VIEWS]
-        self._used = template.project(template.support.astype(np.float32), VIEWS) > 0
-        self._weight = 1 / (model[self._used] + template.background)
-        rows = [table[VIEWS][self._used] for table in template.tables]
-        rows += each(lambda change: template.project(change, VIEWS)[self._used], _changes(template))
-        self._basis = np.array(rows)
+        self._used = np.flatnonzero(template.project(template.support.astype(np.float32), VIEWS) > 0)
+        model, images = template.expected[VIEWS].take(self._used), [*template.motion_images, *_changes(template)]
+        self._weight = 1 / (model + template.background)
+        self._basis = np.array([model, *each(lambda image: template.project(image, VIEWS).take(self._used), images)])
 
-    def measure(self, residuals: Residuals) -> tuple[Array, Array]:
-        """One period's scores and Gram matrix, for the gain, the six motions and the changes of uptake."""
-        residual, exposure = (table[VIEWS][self._used] for table in residuals.moving)
-        root, gram = np.sqrt(exposure * self._weight), np.zeros((len(self._basis),) * 2)
-        for start in range(0, len(root), 8192):
-            scaled = self._basis[:, start : start + 8192] * root[start : start + 8192]
-            gram += scaled @ scaled.T
-        return np.dot(self._basis, residual * self._weight).astype(float), gram
+    def measure(self, residuals: Residuals) -> tuple[Array, float, Array]:
+        """One period's scores, its information on the gain, and its weights for `gram`."""
+        residual, exposure = backend().get(residuals.moving)[VIEWS].reshape(-1, 2).take(self._used, 0).T * self._weight
+        return (
+            np.dot(self._basis, residual.copy()).astype(float),
+            float(np.dot(self._basis[0] ** 2, exposure)),
+            exposure,
+        )
+
+    def gram(self, weights: Array) -> Array:
+        """Of the basis, for the sum of all periods' weights."""
+
+        def part(start: int) -> Array:
+            scaled = self._basis[:, start : start + 8192] * np.sqrt(weights[start : start + 8192])
+            return np.dot(scaled, scaled.T).astype(float)
+
+        return np.sum(each(part, range(0, len(weights), 8192)), axis=0)
 
 
-def false_motion(measured: list[tuple[Array, Array]], information: Array) -> Array:
+def false_motion(scores: Array, share: Array, total: Array, information: Array) -> Array:
     """(periods, 6): the small motion of the head that each period's uptake imitates.
 
-    `information` is the frames' own on the six motions, summed. It is less than the tables promise, because reading
-    them blurs them, and a change of uptake pulls the fit further by as much.
+    Each period has its scores and its share of the `total` Gram matrix. `information` is the frames' own on the six
+    motions, summed. It is less than the tables promise, because reading them blurs them, and a change of uptake pulls
+    the fit further by as much.
     """
-    scores, grams = map(np.array, zip(*measured))
-    total = grams.sum(0)
-    share = grams[:, 0, 0] / total[0, 0]
     mimicry = np.linalg.lstsq(total[:7, :7], total[:7, 7:], 1e-14)[0]
     left = total[7:, 7:] - total[7:, :7] @ mimicry
     scale = 1 / np.sqrt(np.diag(total)[7:] + 1e-30)

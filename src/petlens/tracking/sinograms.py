@@ -1,6 +1,6 @@
 """Short, coarse sinograms, and the few numbers per frame that follow the head: its surrogate signals."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -38,13 +38,27 @@ class Frames:
     def filled(self) -> Array:
         return self.totals >= MIN_COUNTS
 
-    def stabilised(self) -> Array:
-        """The filled frames, scaled to equal totals, with the Poisson variance made even (Freeman and Tukey)."""
+    def stabilised(self, rows: Array | None = None) -> Array:
+        """Some frames or all filled ones, at equal totals, with the Poisson variance made even (Freeman and Tukey)."""
         if not self.filled.any():
             raise InputError(f"no frame holds {MIN_COUNTS} prompts: use a longer `frame_s`")
-        totals = self.totals[self.filled]
-        scaled = self.counts[self.filled] * (totals.mean() / totals).astype(np.float32)[:, None]
+        rows = self.filled if rows is None else rows
+        totals = self.totals[rows]
+        scaled = self.counts[rows] * (totals.mean() / totals).astype(np.float32)[:, None]
         return np.sqrt(scaled) + np.sqrt(scaled + 1)
+
+    def pooled(self, prompts: float) -> "Frames":
+        """With neighbours joined until they hold about so many prompts."""
+        firsts, held = [0], 0.0
+        for frame, total in enumerate(self.totals):
+            if held + total / 2 > prompts and held > 0:
+                firsts.append(frame)
+                held = 0.0
+            held += total
+        if len(firsts) == len(self.counts):
+            return self
+        counts, live_s = np.add.reduceat(self.counts, firsts), np.add.reduceat(self.live_s, firsts)
+        return replace(self, edges_s=self.edges_s[[*firsts, -1]], counts=counts, live_s=live_s)
 
     def spread(self, values: Array) -> Array:
         """Rows for the filled frames to rows for all; an empty frame takes its neighbours' values."""

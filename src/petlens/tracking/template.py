@@ -8,11 +8,13 @@ image explains: the part of attenuation and scatter that is not the projection o
 import numpy as np
 from scipy import ndimage
 
-from petlens.core.compute import Array, each, stream
+from petlens.core.compute import Array, each, kernel, shares
 from petlens.core.volume import Volume
 from petlens.imaging.changes import rigid_motions
 from petlens.imaging.symmetry import unfixed_parameters
+from petlens.operators.backend import backend
 from petlens.operators.lines import ALL, LineGrid
+from petlens.operators.stacks import READ_CHANNELS
 
 SUBSETS = 7  # of views, six in each
 FLOOR = 0.03  # of the mean level: lets the factor reach lines that miss the image
@@ -47,8 +49,27 @@ def masked_blur(image: Array, mask: Array, sigma: float) -> Array:
     return ndimage.gaussian_filter(image * mask, sigma) / np.maximum(weight, 1e-6)
 
 
+def stacked(tables: list[Array]) -> Array:
+    """As the back end's `read_planes` takes them."""
+    stack, planar = (
+        np.empty((*tables[0].shape, READ_CHANNELS), np.float32),
+        tuple(table.reshape(-1) for table in tables),
+    )
+    each(lambda part: _interleave(planar, stack.reshape(-1, READ_CHANNELS), *part), shares(tables[0].size))
+    return backend().put(stack)
+
+
+@kernel
+def _interleave(tables: tuple, stack: Array, start: int, stop: int) -> None:
+    for first in range(start, stop, 512):  # a run that stays in the cache
+        for channel in range(READ_CHANNELS):
+            table, used = tables[min(channel, len(tables) - 1)], np.float32(channel < len(tables))
+            for n in range(np.uint64(first), np.uint64(min(first + 512, stop))):
+                stack[n, channel] = table[n] * used
+
+
 class Template:
-    """`tables` holds the template, then its change per mm of translation and per radian about its centre.
+    """`expected` is the template. `tables` stacks it with its change per mm and per radian about its centre.
 
     `background` is the level of the randoms, in the template's own unit. It only weights the fit.
     """
@@ -81,11 +102,8 @@ class Template:
         damping = 0.01 * expected.max() + 2
         change = _doubled(np.clip((seen + damping) / (expected + damping), *STEP_LIMITS))
         self._factor *= change
-        self.tables = np.empty((7, *self.lines.shape), np.float32)
-        self.tables[0] = model * change
-        self.motion_images = self._derivatives(exposure)
-        for channel, table in enumerate(stream(self.project, self.motion_images), 1):
-            self.tables[channel] = table
+        self.expected, self.motion_images = model * change, self._derivatives(exposure)
+        self.tables = stacked([self.expected, *each(self.project, self.motion_images)])
         # Pose parameters that the object's shape cannot fix, though the template's noise would seem to.
         image = Volume(self.image, self.lines.cube.affine)
         self.unfixed = unfixed_parameters(image, self._well_seen & self._inside, float(counts.sum()))

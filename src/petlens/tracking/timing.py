@@ -6,11 +6,11 @@ first moment. What the template gets wrong about it stays the same in the head's
 
 import numpy as np
 
-from petlens.core.compute import Array
-from petlens.core.poses import translation
-from petlens.operators.moving import read_moved
-from petlens.tracking.bins import Bins
-from petlens.tracking.template import Template
+from petlens.core.compute import Array, kernel
+from petlens.core.scan import Events
+from petlens.core.scanner import Scanner
+from petlens.operators.binning import Bundles
+from petlens.tracking.template import Template, stacked
 
 GATE_MM = 170.0  # further along a line from the head's centre, there are only randoms
 HEAD_SPREAD_MM = 48.0  # the standard deviation of the trues along a line through a head
@@ -21,71 +21,49 @@ def moment_tables(template: Template) -> Array:
     x, y, _ = template.places_mm
     angles = template.lines.angles_rad.astype(np.float32)[:, None, None, None]
     images = [template.image, *template.motion_images]
-    return np.array(
+    return stacked(
         [np.cos(angles) * template.project(x * each) + np.sin(angles) * template.project(y * each) for each in images]
     )
 
 
-def moments(bins: Bins, blocks: Array) -> Array:
-    """For each bin, the sum of its events' distances along the line from the template's centre."""
-    scan, binning = bins.model.scan, bins.binning
-    places_mm = (scan.scanner.positions_mm - bins.lines.centre_mm).T.astype(np.float32)
-    sums = np.zeros(binning.size + 1)
-    for events in map(scan.read, scan.batches(blocks)):
-        assert events.tof_mm is not None
-        one, other = places_mm.take(events.first, 1), places_mm.take(events.second, 1)
-        along = other - one
-        at_mm = (one + other)[:2] / 2 + along[:2] * (events.tof_mm / (np.linalg.norm(along, axis=0) + 1e-6))
-        upward = np.where(along[1] + 1e-5 * along[0] < 0, -1, 1)  # the sense in which `ColumnPairs` runs
-        distance_mm = upward * (at_mm * along[:2]).sum(0) / (np.hypot(along[0], along[1]) + 1e-6)
-        sums += np.bincount(
-            binning.bins_of(events.first, events.second), distance_mm * (np.abs(distance_mm) < GATE_MM), len(sums)
+def distances_mm(scanner: Scanner, events: Events, centre_mm: Array) -> Array:
+    """Of each event along its line from a centre, across the axis; 0 for those beyond the gate."""
+    return _distances(events.first, events.second, events.tof_mm, scanner.positions_mm, *centre_mm[:2])
+
+
+@kernel
+def _distances(first: Array, second: Array, tof_mm: Array, positions: Array, cx: float, cy: float) -> Array:
+    distances, f = np.empty(len(first), np.float32), np.float32
+    for n in range(len(first)):
+        a, b = first[n], second[n]
+        dx, dy, dz = (
+            positions[b, 0] - positions[a, 0],
+            positions[b, 1] - positions[a, 1],
+            positions[b, 2] - positions[a, 2],
         )
-    return sums[:-1].astype(np.float32)
+        flat = dx * dx + dy * dy + f(1e-6)
+        part = f(0.5) + tof_mm[n] / np.sqrt(flat + dz * dz)
+        ahead = ((positions[a, 0] - f(cx)) * dx + (positions[a, 1] - f(cy)) * dy + part * flat) / np.sqrt(flat)
+        ahead *= f(abs(ahead) < f(GATE_MM))
+        distances[n] = -ahead if dy + f(1e-5) * dx < 0 else ahead  # the sense in which `ColumnPairs` runs
+    return distances
 
 
-def _pivots_mm(bins: Bins, pose: Array) -> Array:
+def pivots_mm(bundles: Bundles, centre_mm: Array, pose: Array) -> Array:
     """For each bin, the distance at which its lines pass the moved head's own axis."""
-    bundles, turn = bins.binning.bundles, pose[:3, :3]
+    turn = pose[:3, :3]
     angle, slope = np.meshgrid(bundles.angles_rad, bundles.plane_slopes, indexing="ij")
     cos, sin = np.cos(angle), np.sin(angle)
     along = np.stack([cos, sin, slope], -1)
     flat = along @ turn[:, :2] @ turn[:, :2].T
     flat /= (flat * along).sum(-1, keepdims=True)
-    level = flat @ pose[:3, 3] - flat[..., 2] * bundles.heights_mm - along[..., :2] @ bins.lines.centre_mm[:2]
-    per_offset = flat[..., 0] * sin - flat[..., 1] * cos
-    return (level[:, None] + per_offset[:, None] * bundles.offsets_mm[..., None]).astype(np.float32).ravel()
+    level = flat @ pose[:3, 3] - flat[..., 2] * bundles.heights_mm - along[..., :2] @ centre_mm[:2]
+    level, per_offset = level.astype("f4"), (flat[..., 0] * sin - flat[..., 1] * cos).astype("f4")
+    return (level[:, None] + per_offset[:, None] * bundles.offsets_mm.astype("f4")[..., None]).ravel()
 
 
-class Timing:
-    """The moments' model, made linear at one pose. `counts` is the anchor's seven rows, before `efficiency`.
-
-    A bin's moment, less its trues times their expected mean place, is linear in the six motions. Its variance is the
-    trues times (head's spread² + TOF σ²), plus the gated randoms times gate²/3.
-    """
-
-    def __init__(
-        self,
-        bins: Bins,
-        tables: Array,
-        pose: Array,
-        counts: Array,
-        efficiency: Array,
-        gain: float,
-        randoms: float,
-    ) -> None:
-        scanner, to_head = bins.model.scan.scanner, translation(bins.lines.centre_mm) @ np.linalg.inv(pose)
-        rows = read_moved(bins.lines, tables, bins.binning.bundles, to_head, odd=True).reshape(7, -1)
-        mean_mm = rows[0] / (counts[0] + np.float32(1e-12))
-        self._mean_mm = mean_mm + _pivots_mm(bins, pose)
-        per_true = np.float32(gain * (HEAD_SPREAD_MM**2 + (scanner.tof_sigma_mm or 0) ** 2))
-        per_random = np.float32(randoms * min(2 * GATE_MM / scanner.window_mm, 1) * GATE_MM**2 / 3)
-        self._root = 1 / np.sqrt(
-            per_true * efficiency * (counts[0] + np.float32(0.1)) + per_random * bins.randoms + np.float32(1e-6)
-        )
-        self._basis = (rows[1:] - mean_mm * counts[1:]) * (efficiency * self._root)
-        self.gram = np.pad(np.dot(self._basis, self._basis.T).astype(float), (1, 0))
-
-    def scores(self, trues: Array, found: Array) -> Array:
-        """Nothing on the gain, then the six motions."""
-        return np.append(0, np.dot(self._basis, (found - self._mean_mm * trues) * self._root))
+def variances_mm2(scanner: Scanner) -> tuple[float, float]:
+    """What a true and a random add to the variance of a bin's moment."""
+    return HEAD_SPREAD_MM**2 + (scanner.tof_sigma_mm or 0) ** 2, min(
+        2 * GATE_MM / scanner.window_mm, 1
+    ) * GATE_MM**2 / 3

@@ -1,6 +1,11 @@
 """Pose from the list-mode data alone: alternate between the template and every frame's pose, then smooth."""
 
+import math
+import threading
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from itertools import takewhile
+from typing import TypeVar
 
 import numpy as np
 from scipy import interpolate, ndimage
@@ -11,17 +16,23 @@ from petlens.core.errors import InputError
 from petlens.core.poses import LEVERS_MM, Poses, to_matrices, translation
 from petlens.core.scan import Scan
 from petlens.model.system import SystemModel
-from petlens.operators.moving import add_moved
+from petlens.operators.backend import backend
+from petlens.operators.crossings import Crossings
+from petlens.tracking.anchor import Anchor, Residuals
 from petlens.tracking.bins import Bins
-from petlens.tracking.matching import Match, Matcher, Residuals, enough
+from petlens.tracking.matching import Match, Matcher, enough
 from petlens.tracking.redistribution import Redistribution, false_motion
-from petlens.tracking.sinograms import Frames, centre_of_counts
+from petlens.tracking.sinograms import COMPONENTS, Frames, centre_of_counts, principal_scores
 from petlens.tracking.smoothing import smooth
 from petlens.tracking.template import Template
 from petlens.tracking.timing import moment_tables
 
-REACHES_MM = np.array([2.0, 1.2, 0.8])  # one pass each
-TEMPLATE_PROMPTS = 1.2e8  # passes that only build the template read no more than this
+Digest = TypeVar("Digest")
+
+REACHES_MM = np.array([2.0, 1.0, 0.7])  # one pass each
+TEMPLATE_PROMPTS, TEMPLATE_PERIODS = (3e7, 1e8), 24  # the passes that only build the template read no more than this
+POOLED_PROMPTS, FEWEST_POOLS = 8e4, 100  # they join sparse frames, until each fixes a pose to about 0.5 mm
+LOOK_AHEAD = 40  # frames, whose guesses choose the place of an anchor
 PERIOD_FRAMES, MAX_PERIODS = 15, 120  # a period is one task, and one sample of how the uptake changes
 LEAST_BACKGROUND = 0.05  # of the trues, in the template's weights, so that a scan with no randoms has some
 MAX_MISFIT = 0.3  # a frame whose counts differ from the template's by more is not of the same rigid head
@@ -67,8 +78,8 @@ class Track:
 def _calm_frames(frames: Frames) -> Array:
     """The sixth of the scan, by counts, whose frames are most alike: the head is in one place in them."""
     rich = np.flatnonzero(frames.totals >= 0.5 * np.median(frames.totals[frames.filled]))
-    rich = rich[:: len(rich) // 1000 + 1]
-    scores = frames.principal_components()[rich]
+    rich = rich[:: len(rich) // 600 + 1]
+    scores = principal_scores(frames.stabilised(rich), COMPONENTS)
     distances = cdist(scores, scores)
     count = int(np.clip(len(rich) / 6, 1, 2e7 / frames.totals[rich].mean() + 1))
     nearest = distances[np.sort(distances, axis=1)[:, count - 1].argmin()]
@@ -77,13 +88,13 @@ def _calm_frames(frames: Frames) -> Array:
 
 def _first_template(bins: Bins, blocks: Array) -> Template:
     """From blocks in which the head is taken as still."""
-    trues, randoms = bins.trues(blocks)
-    randoms *= float(bins.randoms.sum())
-    if not enough(float(trues.sum()), randoms):
+    randoms, device = bins.model.randoms_in(blocks), backend()
+    trues = bins.binning.histogram(bins.model.scan, blocks) - np.float32(randoms) * bins.randoms
+    if not enough(float(trues.sum()), randoms := randoms * bins.random_share):
         raise InputError("the frames hold too few true counts to track the head: use a longer `frame_s`")
-    values = np.stack([trues, bins.gain * (trues.sum() / bins.gain.sum())]).reshape(2, *bins.binning.shape)
-    counts, exposure = tables = np.zeros((2, *bins.lines.shape), np.float32)
-    add_moved(bins.lines, tables, bins.binning.bundles, np.eye(4), values)
+    values = np.stack([trues, bins.gain * (trues.sum() / bins.gain.sum())], -1).reshape(*bins.binning.shape, 2)
+    device.add_planes(tables := Residuals(bins).moving, Crossings.of(bins.lines, bins.binning.bundles), values)
+    counts, exposure = np.moveaxis(device.get(tables), -1, 0).copy()
     template = Template(bins.lines, counts, exposure, randoms / float(trues.sum()) + LEAST_BACKGROUND)
     template.fit(counts, exposure)
     return template
@@ -91,7 +102,10 @@ def _first_template(bins: Bins, blocks: Array) -> Template:
 
 @dataclass(eq=False)
 class Tracker:
-    """The state of the alternation. `calm_mm` is the centre of the counts that the first template was made from."""
+    """The state of the alternation. `calm_mm` is the centre of the counts that the first template was made from.
+
+    `matches` and `guesses` are by row of `frames`.
+    """
 
     frames: Frames
     bins: Bins
@@ -99,7 +113,6 @@ class Tracker:
     calm_mm: Array
     matches: dict[int, Match] = field(default_factory=dict)
     guesses: dict[int, Array] = field(default_factory=dict)
-    tof_tables: Array | None = None
 
     @classmethod
     def started(cls, model: SystemModel, frames: Frames) -> "Tracker":
@@ -123,57 +136,74 @@ class Tracker:
         """A guess from the frame alone: the template, shifted to the frame's centre of counts."""
         return translation(self.centre_mm + centre_of_counts(self.scan, self.blocks(frame), 5e4) - self.calm_mm)
 
-    def match_period(self, period: Array, reach_mm: float) -> tuple[dict[int, Match], Residuals]:
+    def _match_period(self, period: Array, matcher: Matcher) -> dict[int, Match]:
         """Fit a run of frames, each from its last pose or its neighbour's, or else from its centre of counts."""
-        matcher, matches, last = Matcher(self.bins, self.template, reach_mm, self.tof_tables), {}, None
-        for frame in period.tolist():
-            if not self.frames.filled[frame]:
-                continue
-            guess = self.guesses.get(frame, last)
-            match = None if guess is None else matcher.match(self.blocks(frame), guess)
-            if match := match or matcher.match(self.blocks(frame), self._afresh(frame)):
+        matches, last, frames = {}, None, period[self.frames.filled[period]].tolist()
+        for place, frame in enumerate(frames):
+            counted, guess = self.bins.counted(self.blocks(frame)), self.guesses.get(frame, last)
+            coming = [
+                self.guesses[each] for each in takewhile(self.guesses.__contains__, frames[place : place + LOOK_AHEAD])
+            ]
+            match = None if guess is None else matcher.match(counted, [guess, *coming[1:]])
+            if match := match or matcher.match(counted, [self._afresh(frame)]):
                 matches[frame], last = match, match.pose
-        return matches, matcher.finish()
+        return matches
+
+    def _pass(
+        self, periods: list[Array], reach_mm: float, digest: Callable[[Residuals], Digest], label: str
+    ) -> Iterator[tuple[list[int], Digest]]:
+        """Match the frames anew. Yields each period's, with what `digest` makes of its residuals."""
+        moments, own, self.matches = moment_tables(self.template) if self.bins.timed else None, threading.local(), {}
+
+        def work(period: Array) -> tuple[dict[int, Match], Digest]:
+            if not hasattr(own, "anchor"):  # fresh pages for each period would stall the other threads
+                own.anchor = Anchor(self.bins, self.template, moments)
+            matcher = Matcher(own.anchor, reach_mm)
+            return self._match_period(period, matcher), digest(matcher.finish())
+
+        for matches, digested in stream(work, periods, label):
+            self.matches |= matches
+            if matches:
+                yield list(matches), digested
 
     def refine(self, periods: list[Array], reach_mm: float) -> None:
         """One round of the alternation: the poses, then the hardware's shadow and the template."""
-        total, self.matches = Residuals(self.bins, self.template), {}
-        for matches, residuals in stream(
-            lambda period: self.match_period(period, reach_mm), periods, "Learning the head"
-        ):
-            self.matches |= matches
+        total = Residuals(self.bins)
+        for _, residuals in self._pass(periods, reach_mm, lambda residuals: residuals, "Learning the head"):
             total.add(residuals)
         poses = self.poses()
         assert poses.covariance is not None and poses.tracked is not None
         rough = smooth(poses.parameters, poses.covariance, poses.tracked, sweeps=25)[0]
         smoothed = translation(self.centre_mm) @ to_matrices(rough)
         self.guesses = {frame: smoothed[frame] for frame in self.matches}
-        self.bins = self.bins.with_shadow(*total.still)
-        residual, exposure = total.moving
-        self.template.fit(residual + exposure * self.template.tables[0], exposure)
+        self.bins = self.bins.with_shadow(*np.moveaxis(total.still, -1, 0))
+        residual, exposure = np.moveaxis(backend().get(total.moving), -1, 0)
+        self.template.fit(residual + exposure * self.template.expected, exposure.copy())
+
+    def split_into(self, frames: Frames) -> None:
+        """Go on with frames that the present ones were pooled from. Each starts from the pose of its pool."""
+        pools = np.searchsorted(self.frames.edges_s, frames.middle_s) - 1
+        self.guesses = {frame: self.guesses[pool] for frame, pool in enumerate(pools.tolist()) if pool in self.guesses}
+        self.frames = frames
 
     def finish(self, periods: list[Array], reach_mm: float) -> Array:
         """Match every frame, and return the false motion in each."""
-        count, self.matches = len(self.frames.counts), {}
-        if self.scan.scanner.tof_fwhm_ps is not None:  # only now, so that the template stays that of the counts
-            self.tof_tables = moment_tables(self.template)
-        redistribution = Redistribution(self.template) if len(periods) > 2 else None
-
-        def work(period: Array) -> tuple[dict[int, Match], tuple[Array, Array] | None]:
-            matches, residuals = self.match_period(period, reach_mm)
-            return matches, redistribution.measure(residuals) if redistribution and matches else None
-
-        middles, measured = [], []
-        for matches, measure in stream(work, periods, "Tracking"):
-            self.matches |= matches
-            if measure is not None:
-                middles.append(np.average(list(matches), weights=self.frames.totals[list(matches)]))
-                measured.append(measure)
-        if len(measured) < 3:
+        count, changes = len(self.frames.counts), Redistribution(self.template) if len(periods) > 2 else None
+        # Time of flight comes in only now, so that the template stays that of the counts.
+        self.bins = replace(self.bins, timed=self.scan.scanner.tof_fwhm_ps is not None)
+        middles, measured, weights = [], [], np.zeros((), np.float32)
+        for frames, found in self._pass(periods, reach_mm, lambda each: changes and changes.measure(each), "Tracking"):
+            if found:
+                middles.append(np.average(frames, weights=self.frames.totals[frames]))
+                measured.append(found[:2])
+                weights = weights + found[2]
+        if changes is None or len(measured) < 3:
             return np.zeros((count, 6))
-        information = np.linalg.inv([match.covariance for match in self.matches.values()]).sum(0)
-        line = interpolate.make_interp_spline(middles, false_motion(measured, information), k=1)
-        return line(np.clip(np.arange(count), min(self.matches), max(self.matches)))
+        (scores, sizes), matches = map(np.array, zip(*measured)), self.matches.values()
+        information = np.linalg.inv([match.covariance for match in matches]).sum(0)
+        false = false_motion(scores, sizes / sizes.sum(), changes.gram(weights), information)
+        frames_used = np.clip(np.arange(count), min(self.matches), max(self.matches))
+        return interpolate.make_interp_spline(middles, false, k=1)(frames_used)
 
     def poses(self, false: Array | None = None) -> Poses:
         """Every frame's pose about `centre_mm`, less the (frames, 6) `false` motion."""
@@ -201,16 +231,24 @@ def _misfit(matches: list[Match]) -> tuple[Array, Array]:
     return misfit, np.maximum((used * (residual - shared) ** 2 / variance).sum(1) - 1.2 * margin, 0)
 
 
+def _periods(count: int, most: int) -> list[Array]:
+    return np.array_split(np.arange(count), int(np.clip(count // PERIOD_FRAMES, 1, most)))
+
+
 def track(model: SystemModel, frames: Frames) -> Track:
     """Each frame's pose. Of the model, only what stays still is used: the template stands for the head."""
-    scan, tracker = model.scan, Tracker.started(model, frames)
-    count = len(frames.counts)
-    periods = np.array_split(np.arange(count), int(np.clip(count // PERIOD_FRAMES, 1, MAX_PERIODS)))
-    every = int(np.ceil(scan.prompts.sum(dtype=np.int64) / TEMPLATE_PROMPTS))
-    reaches_mm = REACHES_MM * np.clip(count / 100, 0.15, 1)  # a frame that is much of its template must settle closely
-    for reach_mm in reaches_mm[:-1]:
-        tracker.refine([period[: len(period) // every + 1] for period in periods], reach_mm)
-    false = tracker.finish(periods, reaches_mm[-1])
+    pools = frames.pooled(min(POOLED_PROMPTS, frames.totals.sum() / FEWEST_POOLS))
+    tracker, count = Tracker.started(model, pools), len(frames.counts)
+    reaches_mm = REACHES_MM * np.clip(
+        len(pools.counts) / 100, 0.15, 1
+    )  # a frame that is much of its template must settle closely
+    for reach_mm, prompts in zip(reaches_mm, TEMPLATE_PROMPTS):
+        share = min(prompts / pools.totals.sum(), 1)
+        periods = _periods(len(pools.counts), TEMPLATE_PERIODS)
+        tracker.refine([period[: math.ceil(len(period) * share)] for period in periods], reach_mm)
+    tracker.split_into(frames)
+    firsts = [pools.edges_s[period[0]] for period in _periods(len(pools.counts), MAX_PERIODS)]
+    false = tracker.finish(np.split(np.arange(count), np.searchsorted(frames.edges_s, firsts[1:])), reaches_mm[-1])
     poses = tracker.poses(false)
     assert poses.covariance is not None and poses.tracked is not None
     misfit, surprise = np.zeros((2, count))

@@ -14,7 +14,9 @@ from petlens.imaging.balls import ball
 from petlens.io.images.sidecars import read_sidecar
 from petlens.judging.labels import examine_labels, examine_size
 from petlens.judging.verdict import Judge
-from petlens.reconstruction.frames import converge
+from petlens.model.field import image_grid
+from petlens.model.scatter_fit import with_scatter
+from petlens.reconstruction.frames import COARSE_MM, reconstruct_window
 from petlens.workflows.arguments.inputs import (
     ImageLike,
     Inputs,
@@ -124,8 +126,9 @@ def audit(
     corrections = corrections_for(model, supplied, tuple(window), judge)
 
     blocks = scan.blocks(*window)
-    coarse = converge(corrections.model.during(*window), scan.sample(blocks, OWN_PROMPTS))
-    test = audit_image(coarse, blocks, candidate, spot_ml)
+    model, sample = with_scatter(corrections.model.during(*window), blocks), scan.sample(blocks, OWN_PROMPTS)
+    own, _ = reconstruct_window(model, sample, image_grid(model, COARSE_MM), iterations=0)
+    test = audit_image(model, own, blocks, candidate, spot_ml)
     findings = test.findings().assign(region=None)
     if regions is not None:
         verdict, regions = examine_labels(test.own, regions, align_labels)

@@ -15,10 +15,10 @@ from petlens.core.volume import Volume
 from petlens.imaging.resampling import region_means, smooth
 from petlens.judging.labels import examine_labels, examine_size
 from petlens.judging.verdict import Judge
-from petlens.model.em import Schedule
 from petlens.model.field import image_grid
+from petlens.model.scatter_fit import with_scatter
 from petlens.model.system import SystemModel
-from petlens.reconstruction.frames import Converged, converge, ignoring_motion, refine
+from petlens.reconstruction.frames import has_moved, ignoring_motion, reconstruct_window
 from petlens.workflows.arguments.inputs import (
     ImageLike,
     Inputs,
@@ -46,31 +46,30 @@ def _images(corrections: Corrections, windows: Array, options: ReconOptions) -> 
             f"{len(windows)} frames of {grid.shape} voxels are more than the limit: use larger voxels or fewer frames"
         )
 
-    def finished(coarse: Converged, blocks: Array) -> tuple[Array, Schedule]:
-        image, schedule = refine(coarse, blocks, grid, options.iterations, options.psf_mm)
-        return smooth(image, options.smooth_mm).data * np.float32(
-            (calibration or 1) / (model.calibration or 1)
-        ), schedule
-
+    blocks = np.concatenate([scan.blocks(*window) for window in windows])
+    whole = with_scatter(model.during(windows[0, 0], windows[-1, 1]), blocks)
     data, frames = np.zeros((*grid.shape, len(windows)), np.float32), []
     for frame, window in enumerate(progress(windows, len(windows), "Frames" if len(windows) > 1 else None)):
-        blocks = scan.blocks(*window)
-        record = FrameRecord(
-            scan.prompts_in(blocks), scan.delayeds_in(blocks), scan.live_s(*window), model.randoms_in(blocks)
-        )
+        own = scan.blocks(*window)
+        record = FrameRecord(scan.prompts_in(own), scan.delayeds_in(own), scan.live_s(*window), model.randoms_in(own))
         if record.prompts:
-            coarse = converge(model.during(*window), blocks)
-            data[..., frame], schedule = finished(coarse, blocks)
-            record = replace(
-                record, scatter_fraction=coarse.model.scatter_fraction, coarse=coarse.schedule, final=schedule
+            fitted = whole if len(windows) == 1 else with_scatter(model.during(*window), own, whole)
+            image, steps = reconstruct_window(fitted, own, grid, options.iterations, options.psf_mm)
+            data[..., frame], record = (
+                image.data,
+                replace(record, scatter_fraction=fitted.scatter_fraction, steps=steps),
             )
         frames.append(record)
-    before = None
+    before, live_s = None, np.array([record.live_s + 1e-9 for record in frames], np.float32)
     if options.compare:
-        blocks = scan.sample(np.concatenate([scan.blocks(*window) for window in windows]), COMPARED_PROMPTS)
-        if len(windows) > 1:
-            coarse = converge(model.during(windows[0, 0], windows[-1, 1]), blocks)
-        before = Volume(finished(ignoring_motion(coarse, blocks), blocks)[0], grid.affine)
+        before = Volume(data @ (live_s / live_s.sum()), grid.affine)
+        if has_moved(whole, blocks):
+            sample = scan.sample(blocks, COMPARED_PROMPTS)
+            before = ignoring_motion(whole, sample, before, options.iterations, options.psf_mm)
+    for each in [*np.moveaxis(data, 3, 0), *([] if before is None else [before.data])]:
+        each[...] = smooth(Volume(each, grid.affine), options.smooth_mm).data * (
+            (calibration or 1) / (model.calibration or 1)
+        )
     sidecar = pet_sidecar(scan, windows, frames, corrections.applied, calibration, options)
     sidecar["AttenuationMapShift"] = corrections.mumap_shift_mm
     image = Volume(data if options.frames else data[..., 0], grid.affine)

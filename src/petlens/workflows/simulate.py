@@ -35,6 +35,8 @@ if TYPE_CHECKING:
 
 SCAN_NAMES = {"mmr": "scan.l", "petsird": "scan.petsird"}
 
+DEMO_PROMPTS_PER_S = 60e3  # a fifth of a clinical rate: enough to track, and quick to simulate
+
 
 @dataclass(eq=False)
 class Simulation:
@@ -159,7 +161,7 @@ def demo() -> "RunResult":
     """Simulate a short scan of a restless synthetic head, and do all that `run` does with it."""
     from petlens.workflows.run import run
 
-    simulation = simulate(duration_s=20.0)
+    simulation = simulate(duration_s=20.0, prompts_per_s=DEMO_PROMPTS_PER_S)
     with tempfile.TemporaryDirectory() as folder:
         simulation.write_scan(Path(folder, "scan.l"))
         scan = read_scan(Path(folder, "scan.l"))

@@ -26,13 +26,14 @@ from petlens.io.outputs.ownership import fingerprint
 from petlens.io.poses.pose_file import PoseFile
 from petlens.model.em import Schedule
 from petlens.model.system import SystemModel
+from petlens.reconstruction.frames import Steps
 from petlens.workflows.arguments.options import MotionOptions, ReconOptions
 from petlens.workflows.results.motion import MotionResult
 from petlens.workflows.results.recon import ReconResult
 from petlens.workflows.results.sidecar import FrameRecord
 from petlens.workflows.steps.corrections import Supplied
 
-STORED = MotionResult, MotionOptions, ReconResult, ReconOptions, FrameRecord, Schedule, Poses, Regions, Volume
+STORED = MotionResult, MotionOptions, ReconResult, ReconOptions, FrameRecord, Schedule, Steps, Poses, Regions, Volume
 Staged = TypeVar("Staged", MotionResult, ReconResult)
 Arguments = ParamSpec("Arguments")
 

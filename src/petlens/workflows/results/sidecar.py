@@ -1,7 +1,7 @@
 """pet.json, after the BIDS specification for PET. What the scan does not record is "n/a" or left out."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -11,26 +11,24 @@ from petlens.core.isotopes import BQ_PER_MBQ
 from petlens.core.poses import Poses, to_matrices
 from petlens.core.scan import Scan
 from petlens.core.volume import FWHM_PER_SIGMA
-from petlens.model.em import Schedule
 from petlens.model.scatter_fit import START_FWHM_MM
-from petlens.reconstruction.frames import COARSE_MM, ENDS_FWHM_MM
+from petlens.reconstruction.frames import COARSE_MM, ENDS_FWHM_MM, Steps
 from petlens.workflows.arguments.options import ReconOptions
 
 UNCALIBRATED = "cps/mL"
-NO_STEPS = Schedule(0, 0)
+METHODS = {False: "list-mode OSEM", True: "binned OSEM"}
 
 
 @dataclass(frozen=True)
 class FrameRecord:
-    """What went into one frame, and the steps that made it on the coarse and the final grid."""
+    """What went into one frame, and the steps that made its image."""
 
     prompts: int
     delayeds: int
     live_s: float
     randoms: float
     scatter_fraction: float = 0.0  # of the prompts that are not random
-    coarse: Schedule = NO_STEPS
-    final: Schedule = NO_STEPS
+    steps: Steps = field(default_factory=Steps)
 
 
 def _study(scan: Scan) -> dict[str, Any]:
@@ -62,12 +60,12 @@ def _method(scan: Scan, frames: Sequence[FrameRecord], options: ReconOptions) ->
     """BIDS has room for one set of parameters, so they are the fullest frame's; lists give every frame's."""
     fullest = max(frames, key=lambda frame: frame.prompts)
     parameters = [
-        ("subsets", "none", fullest.final.subsets),
-        ("iterations", "none", fullest.final.passes),
+        ("subsets", "none", fullest.steps.final.subsets),
+        ("iterations", "none", fullest.steps.final.passes),
         ("psf_fwhm", "mm", options.psf_mm),
-        ("updates", "none", fullest.final.updates),
-        ("averaged_updates", "none", fullest.final.averaged),
-        ("coarse_updates", "none", fullest.coarse.updates),
+        ("updates", "none", fullest.steps.final.updates),
+        ("averaged_updates", "none", fullest.steps.final.averaged),
+        ("coarse_updates", "none", fullest.steps.coarse.updates),
         ("coarse_voxel", "mm", COARSE_MM),
         ("start_smoothing_fwhm", "mm", START_FWHM_MM),
         ("line_dither_fwhm", "mm", round(FWHM_PER_SIGMA * float(scan.scanner.lattice_mm.mean()) / 12**0.5, 1)),
@@ -75,16 +73,17 @@ def _method(scan: Scan, frames: Sequence[FrameRecord], options: ReconOptions) ->
     ]
     labels, units, values = map(list, zip(*parameters))
     return {
-        "ReconMethodName": "list-mode OSEM" if scan.scanner.tof_fwhm_ps is None else "list-mode OSEM with TOF",
+        "ReconMethodName": METHODS[fullest.steps.binned] + " with TOF" * (scan.scanner.tof_fwhm_ps is not None),
         "ReconMethodParameterLabels": labels,
         "ReconMethodParameterUnits": units,
         "ReconMethodParameterValues": values,
         "ReconFilterType": "Gaussian" if options.smooth_mm else "none",
         **({"ReconFilterSize": options.smooth_mm} if options.smooth_mm else {}),
-        "Subsets": [frame.final.subsets for frame in frames],
-        "Iterations": [frame.final.passes for frame in frames],
-        "Updates": [frame.final.updates for frame in frames],
-        "CoarseUpdates": [frame.coarse.updates for frame in frames],
+        "Binned": [frame.steps.binned for frame in frames],
+        "Subsets": [frame.steps.final.subsets for frame in frames],
+        "Iterations": [frame.steps.final.passes for frame in frames],
+        "Updates": [frame.steps.final.updates for frame in frames],
+        "CoarseUpdates": [frame.steps.coarse.updates for frame in frames],
     }
 
 

@@ -1,0 +1,224 @@
+"""The likelihood of prompts that are moved and counted once, into cells of lines in the head's frame.
+
+An iteration then costs the same for any number of events. The cells are fine enough to stand in for the events: their
+Aᵀ(counts / λ) is that of list mode, and is divided by the same sensitivity.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from petlens.core.compute import Array
+from petlens.core.scanner import GOLDEN
+from petlens.core.volume import Grid
+from petlens.model.cells import FINEST_MM, Cells
+from petlens.model.em import Schedule, Subsets
+from petlens.model.likelihood import Likelihood
+from petlens.model.system import SystemModel
+from petlens.operators.backend import backend
+from petlens.operators.event_lines import event_lines
+from petlens.operators.histogram import TENT_VARIANCE, histogram, resampled
+from petlens.operators.joseph import field_of_view
+from petlens.operators.lines import LineGrid, centred
+from petlens.operators.moving import regrid
+from petlens.operators.rays import PAD, TOF_REACH
+from petlens.operators.sweep import Background, Fan
+
+# Rounding its view and slope moves a line at the annihilation, by more the further that is from the line's pivot. That
+# distance, as a root mean square over a brain, is:
+LEVER_MM = 48.0
+# The standard deviations of those moves, as shares of the data's blur. Along the axis they can be larger, because
+# sharing an event between heights spares it the dither of list mode.
+ACROSS_SHARE, ALONG_SHARE = 0.095, 0.19
+# A cell p of the way between two voxels is blurred by p (1 − p). Lines along the axes keep one p all their way,
+# so it is set to give the mean of all other lines, 1/6.
+ASIDE = 0.211
+FEWEST_VIEWS = 43
+TOF_MARGIN = 2.0  # standard deviations beyond the image that the cells reach. Each is one long
+BACKGROUND_MM, BACKGROUND_VIEWS = 4.0, 48  # it is smooth but for the attenuation, which list mode reads at these too
+BACKGROUND_MARGIN = 12  # cells: more than `_aligned` adds on the widest voxels
+FAINT_GAIN = 0.01  # of the highest. Where there is less, randoms over gain tends to its mean
+ANCHORED_PASSES = (0, 2, 6, 14, 30)  # the image moves less and less
+MOST_OFFSET = 0.8  # of a subset's sensitivity. From 1 on, a voxel that few events cross could grow without them
+BATCH_EVENTS = 1 << 18
+FAR_MM = 1e5  # where a dead detector is put, so that its events miss every cell
+
+
+def _prime_from(least: float) -> int:
+    """So many views cannot resonate with the number of detectors."""
+    candidates = range(math.ceil(least), 2 * math.ceil(least))
+    return next(n for n in candidates if all(n % factor for factor in range(2, math.isqrt(n) + 1)))
+
+
+@dataclass(frozen=True, eq=False)
+class Binned:
+    """A window's prompts in cells as wide as the voxels of `grid`. Nothing is read until it is needed."""
+
+    model: SystemModel
+    blocks: Array
+    grid: Grid
+
+    @cached_property
+    def _cells(self) -> Cells:
+        """For the sensitivity. Its pattern must be as sharp as that of the events, so they are never coarse."""
+        size_mm, voxel_mm = self.grid.voxel_mm * self.grid.shape, min(self.grid.voxel_mm[0], FINEST_MM)
+        grid = Grid.centred(tuple(np.ceil(size_mm / voxel_mm - 1e-6)), voxel_mm, self.grid.centre_mm)
+        return Cells(self.model, self.blocks, grid)
+
+    @property
+    def _lever_mm(self) -> float:
+        return min(self.model.scanner.tof_sigma_mm or LEVER_MM, LEVER_MM)
+
+    @cached_property
+    def lines(self) -> LineGrid:
+        voxel_mm, seen = float(self.grid.voxel_mm[0]), self._cells.lines
+        per_share = math.hypot(self.model.scanner.fwhm_mm, voxel_mm) * math.sqrt(12) / self._lever_mm
+        views = _prime_from(max(np.pi / (ACROSS_SHARE * per_share / math.sqrt(2)), FEWEST_VIEWS))
+        steepest = self._cells.max_slope
+        steps = math.ceil(steepest / (ALONG_SHARE * per_share))
+        beyond = max(math.ceil((seen.shape[3] * seen.step_mm / voxel_mm - self.grid.shape[2]) / 2), 0) + 2
+        shape = views, 2 * steps + 1, max(self.grid.shape[:2]) + 4, self.grid.shape[2] + 2 * beyond
+        return LineGrid(shape, 1.001 * steepest / steps, voxel_mm, self.grid.centre_mm, ASIDE)
+
+    @cached_property
+    def places_mm(self) -> Array:
+        """The centres of the time-of-flight cells; only one without it."""
+        if (sigma_mm := self.model.scanner.tof_sigma_mm) is None:
+            return np.zeros(1)
+        return centred(2 * math.ceil(self.lines.offsets_mm[-1] / sigma_mm + TOF_MARGIN - 0.5) + 1, sigma_mm)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.lines.shape) * len(self.places_mm)
+
+    @cached_property
+    def _counts(self) -> Array:
+        model, lines, scanner = self.model, self.lines, self.model.scanner
+        positions_mm, sides_mm = scanner.positions_mm.copy(), scanner.lattice_mm * (1, 1, 0)
+        positions_mm[~(scanner.live & (model.detection.efficiency.crystals > 0)), 2] = FAR_MM
+
+        def read(blocks: Array) -> tuple[Array, Array, Array | None]:
+            events = model.scan.read(blocks)
+            return *event_lines(positions_mm, sides_mm, events, model.poses), events.tof_mm
+
+        batches = model.scan.batches(self.blocks, BATCH_EVENTS)
+        counts = histogram(lines, self.places_mm, read, batches, float(scanner.lattice_mm[2]))
+        rounded_mm2 = (self._lever_mm * np.array([np.pi / lines.shape[0], lines.slope_step])) ** 2 / (6, 12)
+        return resampled(counts, lines, lines, tuple(rounded_mm2 + TENT_VARIANCE * lines.step_mm**2))
+
+    @cached_property
+    def _background(self) -> tuple[Array, ...]:
+        """Randoms and scatter, in the unit of the line integrals, on wide cells that reach past all those counted.
+
+        Without time of flight they are one table.
+        """
+        model, lines = self.model, self.lines
+        sizes = np.ceil(np.array(lines.shape[2:]) * lines.step_mm / BACKGROUND_MM).astype(int) + BACKGROUND_MARGIN
+        target = LineGrid(
+            (*lines.shape[:2], int(sizes[0]), int(sizes[1])), lines.slope_step, BACKGROUND_MM, lines.centre_mm
+        )
+        grid = Grid.centred(sizes[[0, 0, 1]] - 4, BACKGROUND_MM, lines.centre_mm)
+        cells = Cells(model, self.blocks, grid, views=BACKGROUND_VIEWS)
+        gain, randoms = cells.gain(), cells.randoms()
+        faint = np.float32(FAINT_GAIN) * gain.max() * (gain < FAINT_GAIN * gain.max())
+        randoms = (randoms + faint * (randoms.sum() / gain.sum())) / (gain + faint)
+        tables = [randoms + cells.scatter()]
+        if len(self.places_mm) > 1:
+            tables = [randoms / np.float32(model.scanner.window_mm), *([cells.scatter()] if model.scatter else [])]
+        passed = np.float32(1e-6) + (1 if model.attenuation is None else model.attenuation.on(cells.lines))
+        return tuple(regrid(cells.lines, table / passed, target) for table in tables)
+
+    def background(self, lines: LineGrid) -> Background:
+        """For the cells of `counts_for`."""
+        (even, *timed), scale = self._background, lines.step_mm / BACKGROUND_MM
+        if not timed:
+            return Background(even, scale=scale)
+        return Background(even, timed[0], self.model.scatter_timing.on(lines, self.places_mm), scale)
+
+    def counts_for(self, grid: Grid) -> tuple[LineGrid, Array]:
+        """Lines and counts for images on a grid with the same centre, and the same or wider voxels."""
+        if grid is self.grid:
+            return self.lines, self._counts
+        lines = _aligned(self.lines, grid)
+        return lines, resampled(self._counts, self.lines, lines)
+
+    def likelihoods(self, wanted: list[tuple[Grid, float]]) -> list["BinnedLikelihood"]:
+        """On some such grids, each with the FWHM of its resolution model.
+
+        The sensitivity takes the same steps to a grid as the counts do, or their patterns would leave rings.
+        """
+        cells, found = replace(self._cells), []  # a copy, so that its large table is gone before the counts come
+        for grid, psf_mm in wanted:
+            if grid is self.grid and grid.voxel_mm[0] <= FINEST_MM:
+                exposed = cells.backproject(cells.trues)
+            else:
+                lines = _aligned(cells.lines, grid)
+                exposed = lines.backproject(resampled(cells.trues, cells.lines, lines), shape=grid.shape)
+            found.append(BinnedLikelihood(self.model, self.blocks, grid, psf_mm, binned=self, exposed=exposed))
+        return found
+
+
+def _aligned(lines: LineGrid, grid: Grid) -> LineGrid:
+    """The same lines, in cells as wide as a grid's voxels and level with them."""
+    step_mm = float(grid.voxel_mm[0])
+    offsets, heights = (math.ceil(size * lines.step_mm / step_mm) for size in lines.shape[2:])
+    shape = *lines.shape[:2], offsets + 2, heights + (heights - grid.shape[2]) % 2
+    return replace(lines, shape=shape, step_mm=step_mm, aside=ASIDE)
+
+
+class _Views(Subsets):
+    """Subsets of views, in an order that keeps successive ones far apart.
+
+    Each sees its own part of a voxel, which the gaps between detectors change by several percent. That part is measured
+    and evened out, as in SVRG (Johnson and Zhang 2013): at an anchor image x₀, a subset's ratios Rₖ(x) get the offset
+    shareₖ · Σ R(x₀) − Rₖ(x₀). An update at the anchor is then that of all the data, with none of a subset's noise.
+    """
+
+    def __init__(self, likelihood: "BinnedLikelihood", count: int) -> None:
+        binned, grid, self._device = likelihood.binned, likelihood.grid, backend()
+        (lines, counts), put = binned.counts_for(grid), self._device.put
+        stride = min((n for n in range(1, count + 1) if math.gcd(n, count) == 1), key=lambda n: abs(n - GOLDEN * count))
+        chosen = [np.arange(stride * subset % count, lines.shape[0], count) for subset in range(count)]
+        sigma_mm = (binned.model.scanner.tof_sigma_mm or 0.0) * math.sqrt(1 + 1 / 12)  # a cell's own length blurs too
+        shared = put(lines.slopes), put(binned.places_mm / lines.step_mm), TOF_REACH * sigma_mm / lines.step_mm
+        self._fans = [
+            Fan(put(views), put(lines.angles_rad[views]), *shared, lines.step_mm, lines.aside) for views in chosen
+        ]
+        even, timed, timing, scale = binned.background(lines)
+        self._counts, self._background = put(counts), Background(put(even), put(timed), put(timing), scale)
+        self._used = put(np.pad(field_of_view(grid)[..., 0], PAD))
+        self._offsets = [self._device.zeros(np.add(grid.shape, 2 * PAD)) for _ in range(count + 1)]
+        self.shares = np.array(list(map(len, chosen))) / lines.shape[0]
+
+    def begin_pass(self, number: int, image: Array, inverse: Array, sums: Array) -> None:
+        if number not in ANCHORED_PASSES:
+            return
+        device, (*offsets, total) = self._device, self._offsets
+        for fan, offset in zip(self._fans, offsets):
+            device.add_cell_ratios(self._counts, self._background, fan, self._used, image, sums)
+            device.collect(sums, offset)
+        for offset in offsets:
+            device.add(sums, 1, offset)
+        device.collect(sums, total)
+        for offset, share in zip(offsets, self.shares):
+            device.even_out(offset, total, inverse, share, MOST_OFFSET)
+
+    def add_ratios(self, subset: int, image: Array, sums: Array) -> None:
+        self._device.add_cell_ratios(self._counts, self._background, self._fans[subset], self._used, image, sums)
+        self._device.add(sums, 1, self._offsets[subset])
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class BinnedLikelihood(Likelihood):
+    """`osem` iterates on the cells. Value, gradient and the rest are still those of the events."""
+
+    binned: Binned
+    exposed: Array
+
+    def _exposed(self) -> Array:
+        return self.exposed
+
+    def ordered(self, schedule: Schedule) -> Subsets:
+        return _Views(self, schedule.subsets)
