@@ -13,6 +13,7 @@ from makers import copy_of, words_of
 import petlens
 from petlens import InputError
 from petlens.core.volume import Volume
+from petlens.operators import host
 
 COARSE = {"voxel_mm": 8.0, "iterations": 1}
 TIME_TAG = 0x80000000

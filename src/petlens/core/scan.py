@@ -19,6 +19,7 @@ from petlens.core.singles import Singles
 BATCH_EVENTS = 1 << 19
 LEAST_PAUSE_MS = 50  # a shorter gap changes no frame by a noticeable share
 PAUSE_EVENTS = 30  # a gap that should have held this many events, at the rate before it, is no accident
+SAMPLED_RUNS = 2000  # of neighbouring blocks make up a sample. More would only be slower to read
 RATE_BLOCKS = 100  # that rate is taken over this many blocks
 
 
@@ -146,7 +147,10 @@ class Scan(ABC):
 
     def sample(self, blocks: Array, prompts: float) -> Array:
         """Blocks spread evenly through `blocks` that hold about `prompts` prompts, or all if there are fewer."""
-        return blocks[:: max(int(self.prompts_in(blocks) / prompts), 1)]
+        every = max(int(self.prompts_in(blocks) / prompts), 1)
+        run = max(len(blocks) // (every * SAMPLED_RUNS), 1)
+        chosen = (np.arange(0, len(blocks), every * run)[:, None] + np.arange(run)).ravel()
+        return blocks[chosen[chosen < len(blocks)]]
 
     def quantile_times_s(self, blocks: Array, count: int = 2000) -> Array:
         """Times that each stand for an equal share of the blocks' prompts."""

@@ -1,6 +1,6 @@
 """The chance that both photons of a pair cross matter unscattered, tabulated over lines."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -32,7 +32,6 @@ class Attenuation:
     mumap: Volume
     lines: LineGrid
     table: Array
-    _kept: dict[float, tuple[tuple, Array]] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
     def of(
@@ -58,14 +57,6 @@ class Attenuation:
     def _lost(self) -> Array:
         """Unlike the table, this is 0 beyond its grid."""
         return 1 - self.table
-
-    def sharply_on(self, lines: LineGrid) -> Array:
-        """The same, from the map itself. The last of each step is kept, since frames often share their lines."""
-        key = lines.shape, lines.slope_step, *lines.centre_mm
-        if self._kept.get(lines.step_mm, [None])[0] != key:
-            self._kept.pop(lines.step_mm, None)
-            self._kept[lines.step_mm] = key, transmission(lines, self.mumap)
-        return self._kept[lines.step_mm][1]
 
     def at(self, starts_mm: Array, ends_mm: Array) -> Array:
         return self.lines.look_up(self.table, starts_mm, ends_mm)

@@ -15,6 +15,7 @@ from petlens.core.compute import Array
 from petlens.core.poses import clustered, move, to_matrices
 from petlens.core.scanner import is_barrel
 from petlens.core.volume import Grid
+from petlens.model.attenuation import transmission
 from petlens.model.detection import VIEWS
 from petlens.operators.linear import transferred
 from petlens.operators.lines import ALL, LineGrid, obliquity
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
     from petlens.model.system import SystemModel
 
 FINEST_MM, COARSEST_MM = 2.0, 5.0  # of a cell: no scanner resolves less, and the edge of a head needs no more
-HEIGHTS_AT_ONCE = 4  # are added at each end, so that frames tend to share their lines
+HEIGHTS_AT_ONCE = 4  # are added at each end, so that frames tend to share their map of attenuation
 POSE_ERROR = 0.25  # of a voxel: how closely a few poses must stand for all
 
 
@@ -110,7 +111,7 @@ class Cells:
         """The true counts per unit of line integral: gain · attenuation."""
         table = self.gain()
         if self.model.attenuation is not None:
-            table *= self.model.attenuation.sharply_on(self.lines)
+            table *= transmission(self.lines, self.model.attenuation.mumap)
         return table
 
     def scatter(self) -> Array:

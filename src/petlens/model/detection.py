@@ -78,6 +78,8 @@ class Detection:
             changes = weights.crystals[kept[2] > 0] / kept[2][kept[2] > 0]
             if changes.std() <= SAME_SHAPE * (change := changes.mean()):
                 return kept[0], kept[1] if change == 1 else kept[1] * change**2
+        del kept
+        self._tables.pop(key, None)  # before its successor takes as much again
         lines = self.lines_within(reach_mm + SPARE_MM, step_mm)
         table = summed_on_lines(self.scanner, weights, lines)
         resampled(table, lines, lines, (BLUR * lines.step_mm**2,) * 2)

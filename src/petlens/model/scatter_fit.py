@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy import ndimage
 
-from petlens.core.compute import Array
+from petlens.core.compute import Array, each
 from petlens.core.volume import WATER_PER_CM, Grid, Volume
 from petlens.imaging.resampling import resample, resample_once, smooth
 from petlens.model.em import Schedule, osem
 from petlens.model.field import image_grid
-from petlens.model.likelihood import Likelihood
+from petlens.model.likelihood import BATCH_EVENTS, Likelihood
 from petlens.model.scatter import RAY_VOXEL_MM, Scatter, simulate_scatter
 from petlens.operators.joseph import Projector
 
@@ -69,7 +69,7 @@ class Tails:
     `gains` turns a value at each of those pairs into its counts in the sample. `pose` is the sample's mean.
     """
 
-    prompts: "Terms"
+    prompts: list["Terms"]
     pairs: "Terms"
     gains: Array
     in_tails: Array
@@ -88,10 +88,14 @@ class Tails:
             near = np.abs(along[0] * toward[1] - along[1] * toward[0]) < TAIL_REACH_MM * np.hypot(along[0], along[1])
             return near & (terms.gain > 0) & (Projector(wide).forward(shadow, terms.starts_mm, terms.ends_mm) == 0)
 
-        prompts = model.terms(model.scan.read(blocks))
-        pairs, exposure = model.sample_pairs(blocks, int(np.clip(len(prompts.gain) // 2, *TRIALS)))
+        def of_prompts(batch: Array) -> "Terms":
+            terms = model.terms(model.scan.read(batch))
+            return terms[np.flatnonzero(in_tails(terms))]
+
+        prompts = each(of_prompts, model.scan.batches(blocks, BATCH_EVENTS))
+        pairs, exposure = model.sample_pairs(blocks, int(np.clip(model.scan.prompts_in(blocks) // 2, *TRIALS)))
         return cls(
-            prompts[np.flatnonzero(in_tails(prompts))],
+            prompts,
             pairs,
             exposure * pairs.gain,
             in_tails(pairs),
@@ -103,10 +107,11 @@ class Tails:
 
         Σ_prompts log(a · scatter + randoms / gain) − a · (counts in the tails) − ½ Σ ((a − prior) / error)²
         """
-        at_prompts, at_pairs = (
-            np.array([terms.scatter(source) for source in sources], float) for terms in (self.prompts, self.pairs)
+        *batches, at_pairs = each(
+            lambda terms: np.array([terms.scatter(source) for source in sources], float), [*self.prompts, self.pairs]
         )
-        in_tails, randoms = at_pairs @ (self.gains * self.in_tails), self.prompts.randoms / self.prompts.gain
+        at_prompts, randoms = np.hstack(batches), np.concatenate([terms.randoms / terms.gain for terms in self.prompts])
+        in_tails = at_pairs @ (self.gains * self.in_tails)
         scales, floor = priors, 1e-3 * (priors @ at_pairs).mean() + 1e-30
         for _ in range(12):
             ratios = at_prompts / (scales @ at_prompts + randoms + floor)

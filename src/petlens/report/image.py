@@ -20,6 +20,10 @@ CORRECTIONS = {
     "DECY": "decay",
     "DTIM": "dead time",
 }
+PROJECTORS = {
+    False: "the projector of Joseph 1982",
+    True: "a distance-driven projector on cells of lines in the head's frame",
+}
 
 
 def _corrected_for(sidecar: Mapping[str, Any]) -> str:
@@ -49,9 +53,10 @@ def _methods(sidecar: Mapping[str, Any], voxel_mm: float) -> str:
     coarse, updates, passes, subsets = (
         _span(sidecar[key]) for key in ("CoarseUpdates", "Updates", "Iterations", "Subsets")
     )
+    projectors = " or, by frame, ".join(PROJECTORS[binned] for binned in sorted(set(sidecar.get("Binned", [False]))))
     text = (
-        f"Images were reconstructed by {sidecar['ReconMethodName']} (Hudson and Larkin 1994) with the projector of "
-        f"Joseph 1982, corrected for {_corrected_for(sidecar)}. From a start smoothed by "
+        f"Images were reconstructed by {sidecar['ReconMethodName']} (Hudson and Larkin 1994) with {projectors}, "
+        f"corrected for {_corrected_for(sidecar)}. From a start smoothed by "
         f"{used['start_smoothing_fwhm']:g} mm, {coarse} updates on {used['coarse_voxel']:g} mm voxels were followed by "
         f"{updates} updates on {voxel_mm:g} mm voxels (iterations: {passes}; subsets: {subsets}), and "
         "those of the last iteration were averaged. Lines were dithered between the crystals, which blurs by "

@@ -12,7 +12,9 @@ from petlens.tracking.bins import Counted
 POINTS_MM = brain_points_mm(np.zeros(3))
 MAX_STEPS, MAX_STEP_MM = 30, 25.0  # a longer step could leave the head behind
 MIN_TRUES, MAX_SPREAD_MM = 300, 10.0  # so few trues fix a pose to about this, which is no use
-NOISE_REACH = 3.0  # times a frame's spread: a step that noise alone could give is no reason for a new anchor
+# A step that noise alone could give is no reason for a new anchor: one within the first figure, times the excess of a
+# frame's spread over the second.
+NOISE_REACH, NOISY_MM = 3.6, 0.4
 
 
 def enough(trues: float, randoms: float) -> bool:
@@ -43,12 +45,13 @@ class Matcher:
         """None if the frame has too few counts to fix a pose, or the fit does not settle.
 
         The first of the `guesses` is this frame's pose. Any more are those of the next, for a new anchor to serve too.
+        With none, the fit starts from the anchor where it is.
         """
         anchor, randoms = self.anchor, float(counted.randoms.sum())
         trues = np.count_nonzero(counted.bins < anchor.bins.binning.size) - randoms * anchor.bins.random_share
         if not enough(trues, randoms):
             return None
-        if not self._placed or displacement_mm(guesses[0], anchor.pose, POINTS_MM) > self.reach_mm:
+        if guesses and (not self._placed or displacement_mm(guesses[0], anchor.pose, POINTS_MM) > self.reach_mm):
             self._place(_serving_longest(np.array(guesses), self.reach_mm), trues, randoms)
         before, stride = None, 1.0
         for attempt in range(MAX_STEPS):
@@ -60,7 +63,7 @@ class Matcher:
                 return None
             distance_mm = float(displacement_mm(moved := to_matrices(step), np.eye(4), POINTS_MM))
             near_mm = self.reach_mm * (1 + 2 * noise_mm) + noise_mm * (attempt > 8)
-            if distance_mm <= max(near_mm, NOISE_REACH * noise_mm - self.reach_mm):
+            if distance_mm <= max(near_mm, NOISE_REACH * (noise_mm - NOISY_MM)):
                 return Match(anchor.pose @ moved, covariance, anchor.accept(counted, cells, solution))
             if before is not None:  # a secant: steps fall short far from the fit, and overshoot in a noisy template
                 left = (step * LEVERS_MM) @ before / (before @ before)

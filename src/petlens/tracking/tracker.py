@@ -137,16 +137,18 @@ class Tracker:
         return translation(self.centre_mm + centre_of_counts(self.scan, self.blocks(frame), 5e4) - self.calm_mm)
 
     def _match_period(self, period: Array, matcher: Matcher) -> dict[int, Match]:
-        """Fit a run of frames, each from its last pose or its neighbour's, or else from its centre of counts."""
-        matches, last, frames = {}, None, period[self.frames.filled[period]].tolist()
+        """Fit a run of frames, each from its last pose or its neighbour's anchor, or else from its centre of counts."""
+        matches: dict[int, Match] = {}
+        frames = period[self.frames.filled[period]].tolist()
         for place, frame in enumerate(frames):
-            counted, guess = self.bins.counted(self.blocks(frame)), self.guesses.get(frame, last)
-            coming = [
-                self.guesses[each] for each in takewhile(self.guesses.__contains__, frames[place : place + LOOK_AHEAD])
-            ]
-            match = None if guess is None else matcher.match(counted, [guess, *coming[1:]])
+            counted, guessed = self.bins.counted(self.blocks(frame)), frames[place : place + LOOK_AHEAD]
+            guesses = [self.guesses[each] for each in takewhile(self.guesses.__contains__, guessed)]
+            # The anchor stays for a frame with no guess, unless a failed fit led it astray or the template is new.
+            if not guesses and matches and not (self.guesses and frames[place - 1] in matches):
+                guesses = [matches[max(matches)].pose]
+            match = matcher.match(counted, guesses) if guesses or matches else None
             if match := match or matcher.match(counted, [self._afresh(frame)]):
-                matches[frame], last = match, match.pose
+                matches[frame] = match
         return matches
 
     def _pass(

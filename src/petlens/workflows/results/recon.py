@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from petlens.core.compute import Array
+from petlens.core.compute import Array, each
 from petlens.core.regions import Regions
 from petlens.core.volume import Volume
 from petlens.imaging.resampling import region_means
@@ -61,7 +61,7 @@ class ReconResult(Result):
         """Each region's mean in each frame; NaN for a frame in a pause, or a region outside the image."""
         if self.regions is None:
             return None
-        means = np.array([region_means(self.image.holding(frame), self.regions) for frame in self._frames])
+        means = np.array(each(partial(region_means, regions=self.regions), list(map(self.image.holding, self._frames))))
         means[np.array(self.sidecar["LiveTime"]) == 0] = np.nan
         columns = ["frame_start", "frame_end", *self.regions.distinct_names]
         return pd.DataFrame(np.column_stack([self.windows_s, means]), columns=columns)
