@@ -19,7 +19,6 @@ from petlens.model.fisher import Information
 MISREGISTERED_MM = 1.5  # about three times the error of the registration itself
 MIN_CORRELATION = 0.6  # with less, the two images are not of one head
 BLURS_MM = (4, 7, 11, 18, 30)  # mixtures of these imitate any smoothing filter
-NEWTON_STEPS = 2  # the changes are small, so a third moves no score
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,18 +84,19 @@ def misplaced_attenuation(mumap: Volume, own: Volume) -> list[Array]:
 
 
 def fit_nuisance(
-    image: Array, changes: list[Array], information: Information, gradient_at: Callable[[Array], Array]
+    image: Array, changes: list[Array], information: Information, gradients: list[Callable[[Array], Array]]
 ) -> tuple[Array, Array]:
     """The image with the mixture of changes that the data like best, and the gradient of the log likelihood there.
 
-    Each step of Fisher scoring adds B (Bᵀ I B)⁻¹ Bᵀ ∇log L, where the columns of B are the `changes`.
+    Each step of Fisher scoring adds B (Bᵀ I B)⁻¹ Bᵀ ∇log L, where the columns of B are the `changes`. There is a step
+    for each of the `gradients`, of which only the last need be exact.
     """
     basis = np.array(changes)
     flat = basis.reshape(len(basis), -1)
     gram = information.gram(changes)
     scale = 1 / np.sqrt(np.diag(gram) + 1e-300)
     inverse = np.linalg.pinv(gram * np.outer(scale, scale), 1e-7, hermitian=True) * np.outer(scale, scale)
-    for _ in range(NEWTON_STEPS):
+    for gradient_at in gradients:
         start = np.maximum(image, 0)  # sharpening leaves negative voxels, where the likelihood has poles
         gradient = gradient_at(start) - information.apply(image - start)
         weights = inverse @ np.array([np.dot(row.astype(float), gradient.ravel()) for row in flat])

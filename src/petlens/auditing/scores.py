@@ -35,6 +35,7 @@ SPOT_ERROR, SPOT_POWER = 0.02, 0.8  # the two-sided false alarms and the power f
 MOST_FINDINGS = 25  # more point to a missing correction
 MODEL_ERROR = 0.012  # a standard deviation, as a share of the brain's typical activity
 MOST_EXCESS = 1.25
+FIRST_STEP_PROMPTS = 1e7  # bring the nuisance near enough for one step with all events to finish it
 
 
 @dataclass(frozen=True)
@@ -176,7 +177,10 @@ def audit_image(model: SystemModel, coarse: Volume, blocks: Array, image: Volume
     likelihood = Likelihood(replace(model, attenuation=sharp), blocks, grid, tof=False)
     information = likelihood.information(own.data)
     changes = nuisance_changes(placed, own) + misplaced_attenuation(model.mumap, own)
-    activity, gradient = fit_nuisance(placed.image.data, changes, information, likelihood.gradient)
+    sample = likelihood.subsets(max(int(model.scan.prompts_in(blocks) / FIRST_STEP_PROMPTS), 1))[0]
+    scale = model.scan.prompts_in(blocks) / model.scan.prompts_in(sample.blocks)
+    gradients = [lambda x: scale * sample.gradient(x), likelihood.gradient]
+    activity, gradient = fit_nuisance(placed.image.data, changes, information, gradients)
     searched = placed.covered & ndimage.binary_erosion(likelihood.seen, iterations=4)
     if not searched.any():
         raise InputError("the image covers none of the activity in the scan")

@@ -20,7 +20,7 @@ COARSE_MM = 4.0  # one table at this step serves all coarser images
 # On its way to a voxel, a table is interpolated twice more than an event is. Left in, that blur would turn the gaps
 # between blocks into rings in the image.
 BLUR = 2 * TENT_VARIANCE
-SPARE_MM = 12.0  # of reach, so that one table serves a head in all its frames
+SPARE_CELLS = 8  # of reach, so that one table serves a head in all its frames
 SAME_SHAPE = 0.001  # the spread of the change in the detectors' efficiencies, below which only its mean is applied
 
 
@@ -80,7 +80,7 @@ class Detection:
                 return kept[0], kept[1] if change == 1 else kept[1] * change**2
         del kept
         self._tables.pop(key, None)  # before its successor takes as much again
-        lines = self.lines_within(reach_mm + SPARE_MM, step_mm)
+        lines = self.lines_within(reach_mm + SPARE_CELLS * lines.step_mm, step_mm)
         table = summed_on_lines(self.scanner, weights, lines)
         resampled(table, lines, lines, (BLUR * lines.step_mm**2,) * 2)
         if hardware is not None:

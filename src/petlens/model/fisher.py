@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import fft
 
-from petlens.core.compute import Array
+from petlens.core.compute import Array, each
 from petlens.model.cells import Cells
 from petlens.operators.lines import LineGrid
 
 FAINTEST = 1e-3  # of a typical line's rate. A line that expects nothing at all would hold endless information
-GRAM_VIEWS = slice(None, None, 3)
+GRAM_STEP, GRAM_GROUPS = 3, 14  # every third view is enough, and a few of those at a time spare the memory
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,10 +34,16 @@ class Information:
 
     def gram(self, images: list[Array]) -> Array:
         """(n, n): vᵢᵀ I vⱼ, from every third view."""
-        root = np.sqrt(GRAM_VIEWS.step * self.weight[GRAM_VIEWS])
-        rows = np.array([(root * self.cells.project(each, GRAM_VIEWS)).ravel() for each in images])
-        chunks = (rows[:, start : start + 65536].astype(float) for start in range(0, rows.shape[1], 65536))
-        return np.sum([chunk @ chunk.T for chunk in chunks], axis=0)
+        images = [np.ascontiguousarray(image, np.float32) for image in images]
+
+        def part(group: int) -> Array:
+            views = slice(GRAM_STEP * group, None, GRAM_STEP * GRAM_GROUPS)
+            root = np.sqrt(GRAM_STEP * self.weight[views])
+            rows = np.array([(root * self.cells.project(image, views)).ravel() for image in images])
+            chunks = (rows[:, start : start + 65536].astype(float) for start in range(0, rows.shape[1], 65536))
+            return np.sum([np.dot(chunk, chunk.T) for chunk in chunks], axis=0)
+
+        return np.sum(each(part, range(GRAM_GROUPS)), axis=0)
 
     def everywhere(self, one: Array, other: Array) -> Array:
         """aᵀ I b for two round patterns in cubes of one odd size, centred on each voxel in turn.

@@ -63,20 +63,26 @@ class Crossings(NamedTuple):
 
 
 @inlined
-def span(at: Crossings, bundle: tuple, axis: int, size: int) -> tuple[int, int]:
-    """The range of a plane's rows, or of its columns, that a (view, slope, pose) touches."""
+def touched(at: Crossings, bundle: tuple, rows: int, columns: int) -> tuple[int, int, int, int]:
+    """The first and the stop of the rows, and then of the columns, that a (view, slope, pose) needs of a plane."""
     (view, slope, _), m = bundle, at.maps[bundle]
-    one, other = m[axis, 0] * at.offsets_mm[view, 0], m[axis, 0] * at.offsets_mm[view, -1]
-    low, high = m[axis, 1] * at.heights_mm[at.starts[slope]], m[axis, 1] * at.heights_mm[at.starts[slope + 1] - 1]
-    first, last = m[axis, 2] + min(one, other) + min(low, high), m[axis, 2] + max(one, other) + max(low, high)
-    return max(int(first) - 1, 0), min(int(last) + 3, size)
+    u_mm, wide_mm = at.offsets_mm[view, 0], at.offsets_mm[view, -1] - at.offsets_mm[view, 0]
+    z_mm = at.heights_mm[at.starts[slope]]
+    high_mm = at.heights_mm[at.starts[slope + 1] - 1] - z_mm
+    row = m[0, 2] + m[0, 0] * (u_mm + wide_mm / 2) + m[0, 1] * (z_mm + high_mm / 2)
+    column = m[1, 2] + m[1, 0] * (u_mm + wide_mm / 2) + m[1, 1] * (z_mm + high_mm / 2)
+    down = (abs(m[0, 0] * wide_mm) + abs(m[0, 1] * high_mm)) / 2
+    right = (abs(m[1, 0] * wide_mm) + abs(m[1, 1] * high_mm)) / 2
+    top, left = max(int(row - down) - 1, 0), max(int(column - right) - 1, 0)
+    return top, min(int(row + down) + 3, rows), left, min(int(column + right) + 3, columns)
 
 
 @inlined
-def plane_row(at: Crossings, bundle: tuple, corner: int, row: int, rows: int) -> int:
-    """The row of the whole table that stands for a row of one of a bundle's four planes."""
-    plane = at.planes[bundle]
-    return plane[corner, 0] * rows + (rows - 1 - row if plane[corner, 1] else row)
+def plane_rows(at: Crossings, bundle: tuple, row: int, rows: int) -> tuple[int, int, int, int]:
+    """The rows of the whole table that stand for one row in each of a bundle's four planes."""
+    p, turn = at.planes[bundle], rows - 1 - 2 * row
+    a, b = p[0, 0] * rows + row + p[0, 1] * turn, p[1, 0] * rows + row + p[1, 1] * turn
+    return a, b, p[2, 0] * rows + row + p[2, 1] * turn, p[3, 0] * rows + row + p[3, 1] * turn
 
 
 @inlined
@@ -84,9 +90,8 @@ def blend_row(
     table: Array, at: Crossings, bundle: tuple, row: int, rows: int, length: int, part: tuple, target: Array, start: int
 ) -> None:
     """The weighted sum of a part of one row in a bundle's four planes. Up to `WIDTH` further numbers are written."""
-    a, b = length * plane_row(at, bundle, 0, row, rows), length * plane_row(at, bundle, 1, row, rows)
-    c, d = length * plane_row(at, bundle, 2, row, rows), length * plane_row(at, bundle, 3, row, rows)
-    weights = at.weights[bundle]
+    (a, b, c, d), weights = plane_rows(at, bundle, row, rows), at.weights[bundle]
+    a, b, c, d = a * length, b * length, c * length, d * length
     wa, wb, wc, wd = weights[0], weights[1], weights[2], weights[3]
     for j in range(part[0], part[1], WIDTH):
         early = wa * load_within(table, a + j) + wb * load_within(table, b + j)

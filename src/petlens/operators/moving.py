@@ -5,7 +5,7 @@ import numpy as np
 from petlens.core.compute import Array, each, kernel, shares
 from petlens.core.poses import translation
 from petlens.operators.binning import Bundles
-from petlens.operators.crossings import ONCE, STILL, Crossings, blend_row, span
+from petlens.operators.crossings import ONCE, STILL, Crossings, blend_row, touched
 from petlens.operators.lanes import WIDTH, if_less, load, load_within, neighbours, store, truncated
 from petlens.operators.lines import LineGrid
 
@@ -43,11 +43,7 @@ def _read(
             length = -(-count // WIDTH) * WIDTH
             for pose in range(at.maps.shape[2]):
                 bundle = view, slope, pose
-                m, (left, right), (top, bottom) = (
-                    at.maps[bundle],
-                    span(at, bundle, 1, columns),
-                    span(at, bundle, 0, rows),
-                )
+                m, (top, bottom, left, right) = at.maps[bundle], touched(at, bundle, rows, columns)
                 for row in range(top, bottom):
                     blend_row(table, at, bundle, row, rows, columns, (left, right), plane, row * pitch)
                 for h in range(0, count, WIDTH):

@@ -6,7 +6,7 @@ The last axis of both holds the channels, so that one vector instruction serves 
 import numpy as np
 
 from petlens.core.compute import Array, kernel
-from petlens.operators.crossings import Crossings, blend_row, plane_row, span
+from petlens.operators.crossings import Crossings, blend_row, plane_rows, touched
 from petlens.operators.lanes import WIDTH, add_four, add_scaled, filled, load, store_folded
 
 READ_CHANNELS, ADDED_CHANNELS = WIDTH // 2, 2
@@ -20,8 +20,8 @@ def read_planes(tables: Array, at: Crossings, values: Array) -> None:
     plane, pitch = np.zeros(rows * (length + WIDTH), f), length + WIDTH
     for view in range(views):
         for slope in range(len(at.starts) - 1):
-            bundle = view, slope, 0
-            m, (left, right), (top, bottom) = at.maps[bundle], span(at, bundle, 1, columns), span(at, bundle, 0, rows)
+            bundle = view, slope, np.int64(0)
+            m, (top, bottom, left, right) = at.maps[bundle], touched(at, bundle, rows, columns)
             part, u_per_mm, z_per_mm = (left * READ_CHANNELS, right * READ_CHANNELS), m[0, 1], m[1, 1]
             for row in range(top, bottom):
                 blend_row(tables, at, bundle, row, rows, length, part, plane, row * pitch)
@@ -47,8 +47,8 @@ def add_planes(tables: Array, at: Crossings, values: Array) -> None:
     plane, places, down = np.zeros(rows * length, f), np.empty(offsets, np.int32), np.empty(offsets, f)
     for view in range(views):
         for slope in range(len(at.starts) - 1):
-            bundle = view, slope, 0
-            m, (left, right), (top, bottom) = at.maps[bundle], span(at, bundle, 1, columns), span(at, bundle, 0, rows)
+            bundle = view, slope, np.int64(0)
+            m, (top, bottom, left, right) = at.maps[bundle], touched(at, bundle, rows, columns)
             plane[:] = 0
             for h in range(np.uint64(at.starts[slope]), np.uint64(at.starts[slope + 1])):
                 u0, z0 = m[0, 2] + m[0, 1] * at.heights_mm[h], m[1, 2] + m[1, 1] * at.heights_mm[h]
@@ -66,7 +66,7 @@ def add_planes(tables: Array, at: Crossings, values: Array) -> None:
                         add_four(plane, places[n] + length, pair, 4 * n, down[n])
             count = min(-((left - right) * ADDED_CHANNELS // WIDTH) * WIDTH, length)  # whole lanes, if they fit
             first = min(left * ADDED_CHANNELS, length - count)
-            for corner in range(4 if count > 0 else 0):
-                for row in range(top, bottom):
-                    start = length * plane_row(at, bundle, corner, row, rows) + first
-                    add_scaled(target, start, at.weights[bundle][corner], plane, row * length + first, count)
+            for row in range(top, bottom if count > 0 else top):
+                for corner, place in enumerate(plane_rows(at, bundle, row, rows)):
+                    weight = at.weights[view, slope, 0, corner]
+                    add_scaled(target, place * length + first, weight, plane, row * length + first, count)

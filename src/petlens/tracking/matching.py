@@ -12,9 +12,7 @@ from petlens.tracking.bins import Counted
 POINTS_MM = brain_points_mm(np.zeros(3))
 MAX_STEPS, MAX_STEP_MM = 30, 25.0  # a longer step could leave the head behind
 MIN_TRUES, MAX_SPREAD_MM = 300, 10.0  # so few trues fix a pose to about this, which is no use
-# A step that noise alone could give is no reason for a new anchor: one within the first figure, times the excess of a
-# frame's spread over the second.
-NOISE_REACH, NOISY_MM = 3.6, 0.4
+NOISE_CHI2 = 22.5  # noise alone gives a longer step once in a thousand frames. A shorter one needs no new anchor
 
 
 def enough(trues: float, randoms: float) -> bool:
@@ -63,7 +61,7 @@ class Matcher:
                 return None
             distance_mm = float(displacement_mm(moved := to_matrices(step), np.eye(4), POINTS_MM))
             near_mm = self.reach_mm * (1 + 2 * noise_mm) + noise_mm * (attempt > 8)
-            if distance_mm <= max(near_mm, NOISE_REACH * (noise_mm - NOISY_MM)):
+            if distance_mm <= near_mm or step @ np.linalg.solve(covariance, step) < NOISE_CHI2:
                 return Match(anchor.pose @ moved, covariance, anchor.accept(counted, cells, solution))
             if before is not None:  # a secant: steps fall short far from the fit, and overshoot in a noisy template
                 left = (step * LEVERS_MM) @ before / (before @ before)

@@ -41,7 +41,12 @@ class Redistribution:
         self._used = np.flatnonzero(template.project(template.support.astype(np.float32), VIEWS) > 0)
         model, images = template.expected[VIEWS].take(self._used), [*template.motion_images, *_changes(template)]
         self._weight = 1 / (model + template.background)
-        self._basis = np.array([model, *each(lambda image: template.project(image, VIEWS).take(self._used), images)])
+        self._basis = np.empty((1 + len(images), len(model)), np.float32)
+        self._basis[0] = model
+        each(
+            lambda n: np.copyto(self._basis[n + 1], template.project(images[n], VIEWS).take(self._used)),
+            range(len(images)),
+        )
 
     def measure(self, residuals: Residuals) -> tuple[Array, float, Array]:
         """One period's scores, its information on the gain, and its weights for `gram`."""

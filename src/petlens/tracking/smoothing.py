@@ -14,6 +14,7 @@ from petlens.core.poses import LEVERS_MM
 
 VARIANCES_MM2 = (0.002 * 2.5 ** np.arange(11)) ** 2
 UNKNOWN_MM2 = 1e5  # the variance of a frame that was not measured: anywhere in the scanner
+LEARNING_ROWS = 600  # beyond this many, the model is learned in fewer sweeps
 SHAPE_PRIOR_STEPS, ROUNDNESS = 3, 0.06  # the pull toward a round shape, in steps of data and as a share
 
 
@@ -121,7 +122,7 @@ def _better_shape(shape: Array, sums: Array) -> Array:
 def smooth(parameters: Array, covariance: Array, known: Array, sweeps: int = 120) -> tuple[Array, Array]:
     """Posterior means and covariances from measured ones, about the head's centre. Rows not `known` are filled in.
 
-    The model is learned in `sweeps` sweeps, and the result is the mean of as many more.
+    The result is the mean of `sweeps` sweeps. Up to as many come before them, to learn the model.
     """
     measured = np.concatenate([covariance * np.outer(LEVERS_MM, LEVERS_MM), (parameters * LEVERS_MM)[:, None]], axis=1)
     measured[~known] = np.vstack([UNKNOWN_MM2 * np.eye(6), measured[known, 6].mean(0)])
@@ -129,13 +130,14 @@ def smooth(parameters: Array, covariance: Array, known: Array, sweeps: int = 120
     prior = 0.02 + 0.5 * 0.5 ** np.abs(ladder[:, None] - ladder)
     shape, levels, moves = np.eye(6), np.zeros(len(measured), np.int64), np.zeros_like(prior)
     first, second = np.zeros((len(measured), 6)), np.zeros((len(measured), 6, 6))
-    for sweep in range(2 * sweeps):
+    learning = round(sweeps * np.clip(LEARNING_ROWS / len(measured), 0.25, 1))
+    for sweep in range(learning + sweeps):
         chain = (prior + moves) / (prior + moves).sum(1, keepdims=True)
         posterior, sums = _sweep(measured, shape, chain, levels, random.random(len(levels)))
         levels[0] = levels[min(1, len(levels) - 1)]
         moves = np.bincount(levels[:-1] * len(ladder) + levels[1:], minlength=prior.size).reshape(prior.shape)
         shape = _better_shape(shape, sums)
-        if sweep >= sweeps:
+        if sweep >= learning:
             first += posterior[:, 6] / sweeps
             second += (posterior[:, :6] + posterior[:, 6, :, None] * posterior[:, 6, None]) / sweeps
     return first / LEVERS_MM, (second - first[:, :, None] * first[:, None]) / np.outer(LEVERS_MM, LEVERS_MM)

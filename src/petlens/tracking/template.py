@@ -5,6 +5,9 @@ there are lines, and cannot take on the pattern of a coil or bed outside the hea
 image explains: the part of attenuation and scatter that is not the projection of anything.
 """
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 from scipy import ndimage
 
@@ -49,23 +52,23 @@ def masked_blur(image: Array, mask: Array, sigma: float) -> Array:
     return ndimage.gaussian_filter(image * mask, sigma) / np.maximum(weight, 1e-6)
 
 
-def stacked(tables: list[Array]) -> Array:
-    """As the back end's `read_planes` takes them."""
-    stack, planar = (
-        np.empty((*tables[0].shape, READ_CHANNELS), np.float32),
-        tuple(table.reshape(-1) for table in tables),
+def stacked(makers: list[Callable[[], Array]], lines: LineGrid) -> Array:
+    """Some tables, made in parallel and put as the back end's `read_planes` takes them."""
+    planar, stack = (
+        np.empty((len(makers), *lines.shape), np.float32),
+        np.empty((*lines.shape, READ_CHANNELS), np.float32),
     )
-    each(lambda part: _interleave(planar, stack.reshape(-1, READ_CHANNELS), *part), shares(tables[0].size))
+    each(lambda channel: np.copyto(planar[channel], makers[channel]()), range(len(makers)))
+    flat = planar.reshape(len(makers), -1), stack.reshape(-1, READ_CHANNELS)
+    each(lambda part: _interleave(*flat, *part), shares(planar[0].size))
     return backend().put(stack)
 
 
 @kernel
-def _interleave(tables: tuple, stack: Array, start: int, stop: int) -> None:
-    for first in range(start, stop, 512):  # a run that stays in the cache
+def _interleave(planar: Array, stack: Array, start: int, stop: int) -> None:
+    for n in range(np.uint64(start), np.uint64(stop)):
         for channel in range(READ_CHANNELS):
-            table, used = tables[min(channel, len(tables) - 1)], np.float32(channel < len(tables))
-            for n in range(np.uint64(first), np.uint64(min(first + 512, stop))):
-                stack[n, channel] = table[n] * used
+            stack[n, channel] = planar[channel, n] if channel < len(planar) else 0
 
 
 class Template:
@@ -85,7 +88,9 @@ class Template:
         self._estimate *= counts.sum() / (exposure * self.project(self._estimate)).sum()
 
     def project(self, image: Array, views: slice = ALL) -> Array:
-        return self.lines.project(image, views) * self._factor[views]
+        table = self.lines.project(image, views)
+        table *= self._factor[views]
+        return table
 
     def fit(self, counts: Array, exposure: Array) -> None:
         """Move toward `counts` ≈ `exposure` × template. Fewer counts get fewer iterations and more smoothing."""
@@ -103,7 +108,9 @@ class Template:
         change = _doubled(np.clip((seen + damping) / (expected + damping), *STEP_LIMITS))
         self._factor *= change
         self.expected, self.motion_images = model * change, self._derivatives(exposure)
-        self.tables = stacked([self.expected, *each(self.project, self.motion_images)])
+        self.tables = stacked(
+            [lambda: self.expected, *(partial(self.project, image) for image in self.motion_images)], self.lines
+        )
         # Pose parameters that the object's shape cannot fix, though the template's noise would seem to.
         image = Volume(self.image, self.lines.cube.affine)
         self.unfixed = unfixed_parameters(image, self._well_seen & self._inside, float(counts.sum()))

@@ -4,6 +4,8 @@ A turn of the head moves the near and far ends of a line in opposite ways. That 
 first moment. What the template gets wrong about it stays the same in the head's frame, so it only shifts the reference.
 """
 
+from functools import partial
+
 import numpy as np
 
 from petlens.core.compute import Array, kernel
@@ -20,10 +22,11 @@ def moment_tables(template: Template) -> Array:
     """As `Template.tables`, with each point of a line weighted by its distance along it."""
     x, y, _ = template.places_mm
     angles = template.lines.angles_rad.astype(np.float32)[:, None, None, None]
-    images = [template.image, *template.motion_images]
-    return stacked(
-        [np.cos(angles) * template.project(x * each) + np.sin(angles) * template.project(y * each) for each in images]
-    )
+
+    def table(image: Array) -> Array:
+        return np.cos(angles) * template.project(x * image) + np.sin(angles) * template.project(y * image)
+
+    return stacked([partial(table, image) for image in (template.image, *template.motion_images)], template.lines)
 
 
 def distances_mm(scanner: Scanner, events: Events, centre_mm: Array) -> Array:

@@ -91,11 +91,15 @@ def _decode(words: Array, base: int, crystals: Array, rings: Array) -> tuple[Arr
     return kept[:count], second
 
 
+@cache
+def _decoding_tables() -> tuple[Array, Array]:
+    """Both ends are in one word, so that one sum gives both detectors."""
+    return crystal_pairs().view("<u4").ravel(), (ring_pairs() * np.uint16(CRYSTALS)).view("<u4").ravel()
+
+
 def decode(words: Array, delayed: bool) -> tuple[Array, Array]:
     """The detector pairs of the prompts, or of the delayeds, among `words`."""
-    crystals = crystal_pairs().view("<u4").ravel()  # both ends in one word, so one sum gives both detectors
-    rings = (ring_pairs() * np.uint16(CRYSTALS)).view("<u4").ravel()
-    return _decode(words, 0 if delayed else PROMPT, crystals, rings)
+    return _decode(words, 0 if delayed else PROMPT, *_decoding_tables())
 
 
 @cache
