@@ -55,7 +55,7 @@ def _of_subject(bench, name, scanner):
 
 
 def binned(bench):
-    for name in ("still100", "still100b", "far", "40088"):
+    for name in ("still100b", "far"):
         print(name, _of_phantom(bench, name), flush=True)
     for scanner in SCANNERS:
         print("brief_other", scanner, _of_subject(bench, "brief_other", scanner), flush=True)

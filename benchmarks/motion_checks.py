@@ -75,7 +75,7 @@ def tof(bench):
         print("  errors over their standard errors:", scaled.std(0).round(2))
 
 
-def mr(bench):
+def mr_series(bench):
     """An MR series that is the root of the head's activity, moved by the trace, over the first 200 s."""
     head, truth = bench.head(), petlens.PoseFile(bench.trace("40001")).read()
     anatomy = read_nifti(head / "activity.nii.gz")
@@ -90,6 +90,11 @@ def mr(bench):
     series = np.stack(volumes, -1) + random.normal(0, 0.04, (*grid.shape, 100))
     write_nifti(path := bench.work / "bold.nii", petlens.Volume(series.astype("f4"), grid.affine))
     assert len(read_mr([path], 2.0).volumes) == 100
+    return path
+
+
+def mr(bench):
+    path, truth = mr_series(bench), petlens.PoseFile(bench.trace("40001")).read()
     found = petlens.motion(bench.scan("40001"), mr=path, mr_start_s=0, tr_s=2).poses
     print("raw MMD with MR:", round(bench.score(found.composed(np.eye(4), truth.matrices[0]), "40001")["raw_mmd"], 3))
     for wrong_s in (10, 3600):

@@ -76,6 +76,7 @@ def detect(bench):
 
 
 def projector(bench):
+    """Both get the same lines and grid. Our iteration, unlike the peer, leaves out the grid's corners."""
     real = petlens.read_scan(bench.shared / "data/mmr/small_listmode_file.l")
     grid, events = Grid.centred((128, 128, 96), 2.0, np.zeros(3)), real.read(real.blocks())
     lines = [np.ascontiguousarray(real.scanner.positions_mm[ends].T) for ends in (events.first, events.second)]

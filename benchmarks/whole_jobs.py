@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from bench import measured_process, petlens_process
 from geometry_checks import BRIEF
+from motion_checks import mr_series
 from peers import stir_seconds
 from stir_checks import stir_osem
 from subjects import scanned
@@ -82,6 +83,8 @@ def others(bench):
     given = "--mumap", head / "mumap.nii.gz"
     yield "The same with 1 mm voxels", _command(bench, "recon", scan, *given, "--voxel", 1)[1], "", None
     yield "`audit` of that scan", _command(bench, "audit", scan, head / "activity.nii.gz", *given)[1], "", None
+    line = "motion", bench.scan("40001"), "--mr", mr_series(bench), "--mr-start", 0, "--tr", 2
+    yield "`motion --mr`, 300 s and 100 volumes", _command(bench, *line)[1], "", None
     for scanner in ("mmr", "signa", "vision", "hrrt"):
         folder, scan = scanned(bench, "brief_other", replace(BRIEF["brief_other"], scanner=scanner))
         words = f"`run --hardware`, 40 s on the {scanner}, {petlens.info(scan).prompts / 1e6:.0f} M prompts"

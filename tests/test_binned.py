@@ -7,7 +7,9 @@ import pytest
 
 import petlens
 from petlens.core.compute import threads
+from petlens.core.scanner import TOF_MM_PER_PS
 from petlens.imaging.resampling import region_means, smooth
+from petlens.io.scanner_file import read_scanner
 from petlens.model.binned import Binned
 from petlens.model.em import Schedule
 from petlens.operators import host
@@ -39,7 +41,7 @@ def test_events_from_a_point_are_all_counted_where_it_projects():
     along_mm = x * np.cos(angles) + y * np.sin(angles)
     expected = y * np.cos(angles) - x * np.sin(angles), along_mm, z - along_mm * LINES.slopes[1:-1]
     for axes, values_mm, wanted_mm, within_mm in zip(
-        ((3, 4), (2, 4), (2, 3)), (LINES.offsets_mm, places_mm, LINES.heights_mm), expected, (0.15, 5.01, 0.1)
+        ((3, 4), (2, 4), (2, 3)), (LINES.offsets_mm, places_mm, LINES.heights_mm), expected, (0.15, 0.3, 0.1)
     ):
         profiles = counts[:, 1:-1].sum(axes)
         assert np.abs(profiles @ values_mm / profiles.sum(2) - wanted_mm).max() < within_mm
@@ -108,3 +110,15 @@ def test_only_a_head_that_moved_needs_an_uncorrected_image(likelihood):
     model = likelihood.model
     assert has_moved(model, likelihood.blocks)
     assert not has_moved(model, model.scan.blocks(2.3, 3))
+
+
+def test_coarse_bins_of_time_of_flight_heap_no_counts_about_the_axis():
+    """Lines through the axis, evenly active along their length, with their time of flight rounded as the Vision's files have it."""
+    random, lines = np.random.default_rng(0), replace(LINES, centre_mm=np.zeros(3))
+    turn, tof_mm = random.uniform(0, np.pi, 400_000), random.uniform(-100, 100, 400_000)
+    along = np.array([np.cos(turn), np.sin(turn), 0 * turn])
+    events = *((side * along).astype("f4") for side in (-300, 300)), (np.round(tof_mm / 21.5) * 21.5).astype("f4")
+    vision = replace(read_scanner("signa"), tof_fwhm_ps=214, tof_bin_ps=21.5 / TOF_MM_PER_PS)
+    places_mm = Binned(petlens.SystemModel.planned(vision), np.zeros(1, int), lines.cube).places_mm
+    profile = histogram(lines, places_mm, lambda _: events, [0], 2.0).sum((0, 1, 2, 4))[np.abs(places_mm) < 50]
+    np.testing.assert_allclose(profile / np.diff(places_mm)[0], 2000, rtol=0.015)

@@ -47,7 +47,7 @@ OPTIONS: dict[str, dict[str, Any]] = {
     "level": {"choices": ("participant", "group"), "help": "process each scan, or summarise those processed"},
     "--output": _text("DIR", "the folder to write into"),
     "--threads": _number("N", "threads to use (default: all cores)", type=int),
-    "--device": {"choices": ("cpu", "cuda"), "help": "where the projector, tracker and Fisher pass run (default: cpu)"},
+    "--device": {"choices": ("cpu", "cuda"), "help": "where iterations, tracker and Fisher pass run (default: cpu)"},
     "--json": _switch("print JSON"),
     "--axes": _text("XYZ", "where a PETSIRD file's axes point in the patient (default: LPS)"),
     "--orientation": _text("CODE", "HFS, HFP, FFS or FFP, in place of the file's"),

@@ -89,7 +89,7 @@ def set_threads(count: int) -> None:
 
 
 def set_device(name: str) -> None:
-    """Run the projector, the tracker and the Fisher pass on `cpu` or on `cuda` from now on."""
+    """Run the iterations, the tracker and the Fisher pass on `cpu` or on `cuda` from now on."""
     global _device
     if name not in ("cpu", "cuda"):
         raise InputError(f"unknown device {name!r}: choose cpu or cuda")

@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from petlens.core.compute import Array
-from petlens.core.scanner import GOLDEN
+from petlens.core.scanner import GOLDEN, TOF_MM_PER_PS
 from petlens.core.volume import Grid
 from petlens.model.cells import FINEST_MM, Cells
 from petlens.model.em import Schedule, Subsets
@@ -19,7 +19,7 @@ from petlens.model.likelihood import Likelihood
 from petlens.model.system import SystemModel
 from petlens.operators.backend import backend
 from petlens.operators.event_lines import event_lines
-from petlens.operators.histogram import TENT_VARIANCE, histogram, resampled
+from petlens.operators.histogram import SPLINE_VARIANCE, TENT_VARIANCE, histogram, resampled
 from petlens.operators.joseph import field_of_view
 from petlens.operators.lines import LineGrid, centred
 from petlens.operators.moving import regrid
@@ -36,7 +36,7 @@ ACROSS_SHARE, ALONG_SHARE = 0.095, 0.19
 # so it is set to give the mean of all other lines, 1/6.
 ASIDE = 0.211
 FEWEST_VIEWS = 43
-TOF_MARGIN = 2.0  # standard deviations beyond the image that the cells reach. Each is one long
+TOF_MARGIN = 2.0  # standard deviations beyond the image that the cells reach
 BACKGROUND_MM, BACKGROUND_VIEWS = 4.0, 48  # it is smooth but for the attenuation, which list mode reads at these too
 BACKGROUND_MARGIN = 12  # cells: more than `_aligned` adds on the widest voxels
 FAINT_GAIN = 0.01  # of the highest. Where there is less, randoms over gain tends to its mean
@@ -84,10 +84,17 @@ class Binned:
 
     @cached_property
     def places_mm(self) -> Array:
-        """The centres of the time-of-flight cells; only one without it."""
-        if (sigma_mm := self.model.scanner.tof_sigma_mm) is None:
+        """The centres of the time-of-flight cells; only one without it.
+
+        A cell is about one standard deviation long, in whole bins of the file, so that the two do not beat.
+        """
+        sigma_mm, bin_mm = self.model.scanner.tof_sigma_mm, self.model.scanner.tof_bin_ps * TOF_MM_PER_PS
+        if sigma_mm is None:
             return np.zeros(1)
-        return centred(2 * math.ceil(self.lines.offsets_mm[-1] / sigma_mm + TOF_MARGIN - 0.5) + 1, sigma_mm)
+        length_mm = bin_mm * max(round(sigma_mm / bin_mm), 1) if bin_mm else sigma_mm
+        return centred(
+            2 * math.ceil((self.lines.offsets_mm[-1] + TOF_MARGIN * sigma_mm) / length_mm - 0.5) + 1, length_mm
+        )
 
     @property
     def size(self) -> int:
@@ -181,7 +188,9 @@ class _Views(Subsets):
         (lines, counts), put = binned.counts_for(grid), self._device.put
         stride = min((n for n in range(1, count + 1) if math.gcd(n, count) == 1), key=lambda n: abs(n - GOLDEN * count))
         chosen = [np.arange(stride * subset % count, lines.shape[0], count) for subset in range(count)]
-        sigma_mm = (binned.model.scanner.tof_sigma_mm or 0.0) * math.sqrt(1 + 1 / 12)  # a cell's own length blurs too
+        sigma_mm = math.hypot(
+            binned.model.scanner.tof_sigma_mm or 0, np.ptp(binned.places_mm[:2]) * SPLINE_VARIANCE**0.5
+        )
         shared = put(lines.slopes), put(binned.places_mm / lines.step_mm), TOF_REACH * sigma_mm / lines.step_mm
         self._fans = [
             Fan(put(views), put(lines.angles_rad[views]), *shared, lines.step_mm, lines.aside) for views in chosen

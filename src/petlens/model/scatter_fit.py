@@ -93,7 +93,7 @@ class Tails:
             return terms[np.flatnonzero(in_tails(terms))]
 
         prompts = each(of_prompts, model.scan.batches(blocks, BATCH_EVENTS))
-        pairs, exposure = model.sample_pairs(blocks, int(np.clip(model.scan.prompts_in(blocks) // 2, *TRIALS)))
+        pairs, exposure = model.sample_pairs(blocks, int(np.clip(model.scan.prompts_in(blocks), *TRIALS)))
         return cls(
             prompts,
             pairs,

@@ -4,6 +4,9 @@ An event goes to the nearest slope, and by chance to one of the two nearest view
 between blocks would beat with the views and leave spokes. Its line is turned to them about its time-of-flight point or,
 without one, about its point nearest the centre. It is then shared between neighbouring offsets and heights. Rounding
 those too would move each event at random, which loses resolution for good. Sharing only blurs, which can be undone.
+
+Time of flight is shared between three cells, by a quadratic spline, whose variance is the same wherever the event lies.
+Files round it to bins of their own, and rounding it again would beat with those and heap counts about the axis.
 """
 
 from collections.abc import Callable, Sequence
@@ -19,6 +22,7 @@ Item = TypeVar("Item")
 
 PHASES = 64  # positions within a cell for which its weights are tabulated
 TENT_VARIANCE = 1 / 6  # in cells²: the blur of one linear interpolation
+SPLINE_VARIANCE = 1 / 4  # and that of the sharing in time of flight
 LOBES = 3  # of the Lanczos kernel that takes counts to wider cells. A tent would cost 0.15 mm of resolution
 BATCHES_AT_ONCE = 16  # are sorted by view and then counted, so that no two threads write to one view
 NO_TOF = np.empty(0, np.float32)
@@ -68,9 +72,7 @@ def histogram(
 
         def count(some: Array, lots: list[tuple[Array, Array]] = lots) -> None:
             for records, starts in lots:
-                _count(
-                    records[starts[some[0]] : starts[some[-1] + 1]], shares, counts.reshape(-1), counts[0, 0, 0].size
-                )
+                _count(records[starts[some[0]] : starts[some[-1] + 1]], shares, counts.reshape(-1), *counts.shape[3:])
 
         each(count, np.array_split(np.arange(views), min(views, 24)))
     return counts
@@ -108,8 +110,11 @@ def resampled(table: Array, lines: LineGrid, target: LineGrid, blur_mm2: tuple[f
 def _cells(
     places: Array, along_mm: Array, shape: tuple, slope_step: float, step_mm: float, place_mm: float
 ) -> tuple[Array, Array]:
-    """From `LineGrid.locate`'s places: each event's view, or the number of views if it is left out; and a record of
-    its first cell, its phase in offset and its phase in height, in 32, 16 and 16 bits."""
+    """From `LineGrid.locate`'s places: each event's view, or the number of views if it is left out; and a record.
+
+    That holds its first cell in the upper 32 bits, and a byte each for its phase in time of flight, offset and height.
+    The first of those has two more bits, which say whether there are cells before and after its own.
+    """
     f, w = np.float32, np.int32
     views, slopes, offsets, cells, heights = w(shape[0]), w(shape[1]), w(shape[2]), w(shape[3]), w(shape[4])
     found, records = np.empty(places.shape[1], np.uint16), np.empty(places.shape[1], np.uint64)
@@ -129,7 +134,8 @@ def _cells(
         fine_u, fine_z = w(u * f(PHASES)), w(z * f(PHASES))
         cell = w(w(w(w(view * slopes + slope) * offsets + w(u)) * cells + w(t)) * heights + w(z) - 1)
         found[n] = view if kept else views
-        records[n] = np.uint64(cell) << 32 | np.uint64((fine_u & PHASES - 1) << 16 | fine_z & PHASES - 1)
+        fine_t = w(t * f(PHASES)) & PHASES - 1 | (w(t) > 0) << 6 | (w(t) < cells - 1) << 7
+        records[n] = np.uint64(cell) << 32 | np.uint64(fine_t << 16 | (fine_u & PHASES - 1) << 8 | fine_z & PHASES - 1)
     return found, records
 
 
@@ -149,13 +155,23 @@ def _by_view(found: Array, records: Array, views: int) -> tuple[Array, Array]:
 
 
 @kernel
-def _count(records: Array, shares: Array, counts: Array, per_offset: int) -> None:
-    word, ahead = np.uint64, 12
+def _count(records: Array, shares: Array, counts: Array, places: int, heights: int) -> None:
+    f, per_offset, ahead = np.float32, places * heights, 12
     for n in range(len(records)):
-        soon = records[min(n + ahead, len(records) - 1)] >> word(32)
+        record, soon = np.int64(records[n]), np.int64(records[min(n + ahead, len(records) - 1)]) >> 32
         prefetch(counts, soon)
-        prefetch(counts, soon + word(per_offset))
-        cell, phase = records[n] >> word(32), records[n] & word(0xFFFF)
-        far = (np.float32(records[n] >> word(16) & word(0xFFFF)) + np.float32(0.5)) * np.float32(1 / PHASES)
-        add_four(counts, cell, shares, phase * word(4), np.float32(1) - far)
-        add_four(counts, cell + word(per_offset), shares, phase * word(4), far)
+        prefetch(counts, soon + per_offset)
+        cell, tap, far = record >> 32, (record & 255) * 4, (f(record >> 8 & 255) + f(0.5)) * f(1 / PHASES)
+        if places == 1:
+            add_four(counts, cell, shares, tap, f(1) - far)
+            add_four(counts, cell + per_offset, shares, tap, far)
+            continue
+        late = (f(record >> 16 & PHASES - 1) + f(0.5)) * f(1 / PHASES)
+        before, after = f(0.5) * (f(1) - late) * (f(1) - late), f(0.5) * late * late
+        for step, share in (
+            (-(record >> 22 & 1), before),
+            (0 * record, f(1) - before - after),
+            (record >> 23 & 1, after),
+        ):
+            add_four(counts, cell + step * heights, shares, tap, share - share * far)
+            add_four(counts, cell + step * heights + per_offset, shares, tap, share * far)
