@@ -113,7 +113,7 @@ def test_only_a_head_that_moved_needs_an_uncorrected_image(likelihood):
 
 
 def test_coarse_bins_of_time_of_flight_heap_no_counts_about_the_axis():
-    """Lines through the axis, evenly active along their length, with their time of flight rounded as the Vision's files have it."""
+    """Evenly active lines through the axis, with their time of flight rounded as in the Vision's files."""
     random, lines = np.random.default_rng(0), replace(LINES, centre_mm=np.zeros(3))
     turn, tof_mm = random.uniform(0, np.pi, 400_000), random.uniform(-100, 100, 400_000)
     along = np.array([np.cos(turn), np.sin(turn), 0 * turn])

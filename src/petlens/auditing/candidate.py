@@ -1,6 +1,6 @@
 """Makes an image comparable with the data, by fitting its place, scale, smoothing and smooth bias."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -84,7 +84,7 @@ def misplaced_attenuation(mumap: Volume, own: Volume) -> list[Array]:
 
 
 def fit_nuisance(
-    image: Array, changes: list[Array], information: Information, gradients: list[Callable[[Array], Array]]
+    image: Array, changes: list[Array], information: Information, gradients: Sequence[Callable[[Array], Array]]
 ) -> tuple[Array, Array]:
     """The image with the mixture of changes that the data like best, and the gradient of the log likelihood there.
 

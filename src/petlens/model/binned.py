@@ -11,20 +11,18 @@ from functools import cached_property
 import numpy as np
 
 from petlens.core.compute import Array
-from petlens.core.scanner import GOLDEN, TOF_MM_PER_PS
+from petlens.core.scanner import TOF_MM_PER_PS
 from petlens.core.volume import Grid
 from petlens.model.cells import FINEST_MM, Cells
 from petlens.model.em import Schedule, Subsets
 from petlens.model.likelihood import Likelihood
 from petlens.model.system import SystemModel
-from petlens.operators.backend import backend
+from petlens.model.views import Views
 from petlens.operators.event_lines import event_lines
-from petlens.operators.histogram import SPLINE_VARIANCE, TENT_VARIANCE, histogram, resampled
-from petlens.operators.joseph import field_of_view
+from petlens.operators.histogram import TENT_VARIANCE, histogram, resampled
 from petlens.operators.lines import LineGrid, centred
 from petlens.operators.moving import regrid
-from petlens.operators.rays import PAD, TOF_REACH
-from petlens.operators.sweep import Background, Fan
+from petlens.operators.sweep import Background
 
 # Rounding its view and slope moves a line at the annihilation, by more the further that is from the line's pivot. That
 # distance, as a root mean square over a brain, is:
@@ -35,13 +33,11 @@ ACROSS_SHARE, ALONG_SHARE = 0.095, 0.19
 # A cell p of the way between two voxels is blurred by p (1 − p). Lines along the axes keep one p all their way,
 # so it is set to give the mean of all other lines, 1/6.
 ASIDE = 0.211
-FEWEST_VIEWS = 43
+FEWEST_VIEWS = 43  # two for each subset
 TOF_MARGIN = 2.0  # standard deviations beyond the image that the cells reach
 BACKGROUND_MM, BACKGROUND_VIEWS = 4.0, 48  # it is smooth but for the attenuation, which list mode reads at these too
 BACKGROUND_MARGIN = 12  # cells: more than `_aligned` adds on the widest voxels
 FAINT_GAIN = 0.01  # of the highest. Where there is less, randoms over gain tends to its mean
-ANCHORED_PASSES = (0, 2, 6, 14, 30)  # the image moves less and less
-MOST_OFFSET = 0.8  # of a subset's sensitivity. From 1 on, a voxel that few events cross could grow without them
 BATCH_EVENTS = 1 << 18
 FAR_MM = 1e5  # where a dead detector is put, so that its events miss every cell
 
@@ -75,7 +71,8 @@ class Binned:
     def lines(self) -> LineGrid:
         voxel_mm, seen = float(self.grid.voxel_mm[0]), self._cells.lines
         per_share = math.hypot(self.model.scanner.fwhm_mm, voxel_mm) * math.sqrt(12) / self._lever_mm
-        views = _prime_from(max(np.pi / (ACROSS_SHARE * per_share / math.sqrt(2)), FEWEST_VIEWS))
+        turn_rad = ACROSS_SHARE * per_share / math.sqrt(2)  # rounding by chance has twice the variance
+        views = _prime_from(max(np.pi / turn_rad, FEWEST_VIEWS))
         steepest = self._cells.max_slope
         steps = math.ceil(steepest / (ALONG_SHARE * per_share))
         beyond = max(math.ceil((seen.shape[3] * seen.step_mm / voxel_mm - self.grid.shape[2]) / 2), 0) + 2
@@ -92,9 +89,8 @@ class Binned:
         if sigma_mm is None:
             return np.zeros(1)
         length_mm = bin_mm * max(round(sigma_mm / bin_mm), 1) if bin_mm else sigma_mm
-        return centred(
-            2 * math.ceil((self.lines.offsets_mm[-1] + TOF_MARGIN * sigma_mm) / length_mm - 0.5) + 1, length_mm
-        )
+        reach_mm = self.lines.offsets_mm[-1] + TOF_MARGIN * sigma_mm
+        return centred(2 * math.ceil(reach_mm / length_mm - 0.5) + 1, length_mm)
 
     @property
     def size(self) -> int:
@@ -175,50 +171,6 @@ def _aligned(lines: LineGrid, grid: Grid) -> LineGrid:
     return replace(lines, shape=shape, step_mm=step_mm, aside=ASIDE)
 
 
-class _Views(Subsets):
-    """Subsets of views, in an order that keeps successive ones far apart.
-
-    Each sees its own part of a voxel, which the gaps between detectors change by several percent. That part is measured
-    and evened out, as in SVRG (Johnson and Zhang 2013): at an anchor image x₀, a subset's ratios Rₖ(x) get the offset
-    shareₖ · Σ R(x₀) − Rₖ(x₀). An update at the anchor is then that of all the data, with none of a subset's noise.
-    """
-
-    def __init__(self, likelihood: "BinnedLikelihood", count: int) -> None:
-        binned, grid, self._device = likelihood.binned, likelihood.grid, backend()
-        (lines, counts), put = binned.counts_for(grid), self._device.put
-        stride = min((n for n in range(1, count + 1) if math.gcd(n, count) == 1), key=lambda n: abs(n - GOLDEN * count))
-        chosen = [np.arange(stride * subset % count, lines.shape[0], count) for subset in range(count)]
-        sigma_mm = math.hypot(
-            binned.model.scanner.tof_sigma_mm or 0, np.ptp(binned.places_mm[:2]) * SPLINE_VARIANCE**0.5
-        )
-        shared = put(lines.slopes), put(binned.places_mm / lines.step_mm), TOF_REACH * sigma_mm / lines.step_mm
-        self._fans = [
-            Fan(put(views), put(lines.angles_rad[views]), *shared, lines.step_mm, lines.aside) for views in chosen
-        ]
-        even, timed, timing, scale = binned.background(lines)
-        self._counts, self._background = put(counts), Background(put(even), put(timed), put(timing), scale)
-        self._used = put(np.pad(field_of_view(grid)[..., 0], PAD))
-        self._offsets = [self._device.zeros(np.add(grid.shape, 2 * PAD)) for _ in range(count + 1)]
-        self.shares = np.array(list(map(len, chosen))) / lines.shape[0]
-
-    def begin_pass(self, number: int, image: Array, inverse: Array, sums: Array) -> None:
-        if number not in ANCHORED_PASSES:
-            return
-        device, (*offsets, total) = self._device, self._offsets
-        for fan, offset in zip(self._fans, offsets):
-            device.add_cell_ratios(self._counts, self._background, fan, self._used, image, sums)
-            device.collect(sums, offset)
-        for offset in offsets:
-            device.add(sums, 1, offset)
-        device.collect(sums, total)
-        for offset, share in zip(offsets, self.shares):
-            device.even_out(offset, total, inverse, share, MOST_OFFSET)
-
-    def add_ratios(self, subset: int, image: Array, sums: Array) -> None:
-        self._device.add_cell_ratios(self._counts, self._background, self._fans[subset], self._used, image, sums)
-        self._device.add(sums, 1, self._offsets[subset])
-
-
 @dataclass(frozen=True, eq=False, kw_only=True)
 class BinnedLikelihood(Likelihood):
     """`osem` iterates on the cells. Value, gradient and the rest are still those of the events."""
@@ -230,4 +182,4 @@ class BinnedLikelihood(Likelihood):
         return self.exposed
 
     def ordered(self, schedule: Schedule) -> Subsets:
-        return _Views(self, schedule.subsets)
+        return Views(self.binned, self.grid, schedule.subsets)

@@ -142,7 +142,7 @@ def with_scatter(model: "SystemModel", blocks: Array, like: "SystemModel | None"
         image = osem(likelihood.of_model(model), schedule, smooth(image, START_FWHM_MM))
     else:
         tails, outside = Tails.of(model, sample, grid), like.scatter.outside
-        scale = like.scatter_fraction * unrandom / (tails.pairs.scatter(like.scatter) @ tails.gains)
+        scale = like.scatter_fraction * unrandom / (tails.pairs.scatter(like.scatter) @ tails.gains + 1e-30)
         borrowed = replace(like.scatter, table=like.scatter.table * np.float32(scale))
         image = osem(likelihood.of_model(replace(model, scatter=borrowed, activity=like.activity)), schedule)
     return _fitted(model, tails, image, outside, unrandom)

@@ -21,6 +21,7 @@ from petlens.operators.lines import LineGrid
 Item = TypeVar("Item")
 
 PHASES = 64  # positions within a cell for which its weights are tabulated
+WIDEST_BOX = 2.1  # in cells: about the most that four of them can share
 TENT_VARIANCE = 1 / 6  # in cells²: the blur of one linear interpolation
 SPLINE_VARIANCE = 1 / 4  # and that of the sharing in time of flight
 LOBES = 3  # of the Lanczos kernel that takes counts to wider cells. A tent would cost 0.15 mm of resolution
@@ -38,7 +39,8 @@ def box_and_tent(apart: Array, side: float) -> Array:
 def box_taps(side: float) -> Array:
     """(PHASES, 4): the shares of four cells in a box whose centre lies between the middle two."""
     apart = (np.arange(PHASES)[:, None] + 0.5) / PHASES - np.arange(-1, 3)
-    return box_and_tent(apart, min(side, 2)).astype(np.float32)
+    shares = box_and_tent(apart, min(side, WIDEST_BOX))
+    return (shares / shares.sum(1, keepdims=True)).astype(np.float32)
 
 
 def histogram(
@@ -52,7 +54,7 @@ def histogram(
 
     Those are two (3, n) arrays of ends, and each event's distance from the middle toward the second, or None.
     `places_mm` are the even centres of the time-of-flight cells. An event is spread over `height_mm` along the axis,
-    which hides the lattice of the rings. The outermost slopes and offsets stand for all beyond, and are left empty.
+    which hides the lattice of the rings. Lines beyond the outermost cells are left out.
     """
     views, slopes, offsets, heights = lines.shape
     counts, shares = (
