@@ -33,10 +33,14 @@ class Match:
 
 
 class Matcher:
-    """Fits consecutive frames. The anchor is moved when the head is over `reach_mm` from it."""
+    """Fits consecutive frames. The anchor is moved when the head is over `reach_mm` from it.
 
-    def __init__(self, anchor: Anchor, reach_mm: float) -> None:
-        self.anchor, self.reach_mm, self._placed = anchor, reach_mm, False
+    A `slack` under 1 shortens both that and the steps that are put down to noise.
+    """
+
+    def __init__(self, anchor: Anchor, reach_mm: float, slack: float) -> None:
+        self.anchor, self.reach_mm, self._noise_chi2 = anchor, slack * reach_mm, slack**2 * NOISE_CHI2
+        self._placed = False
         self._residuals = Residuals(anchor.bins)
 
     def match(self, counted: Counted, guesses: list[Array]) -> Match | None:
@@ -61,7 +65,7 @@ class Matcher:
                 return None
             distance_mm = float(displacement_mm(moved := to_matrices(step), np.eye(4), POINTS_MM))
             near_mm = self.reach_mm * (1 + 2 * noise_mm) + noise_mm * (attempt > 8)
-            if distance_mm <= near_mm or step @ np.linalg.solve(covariance, step) < NOISE_CHI2:
+            if distance_mm <= near_mm or step @ np.linalg.solve(covariance, step) < self._noise_chi2:
                 return Match(anchor.pose @ moved, covariance, anchor.accept(counted, cells, solution))
             if before is not None:  # a secant: steps fall short far from the fit, and overshoot in a noisy template
                 left = (step * LEVERS_MM) @ before / (before @ before)

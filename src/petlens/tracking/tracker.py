@@ -111,6 +111,7 @@ class Tracker:
     bins: Bins
     template: Template
     calm_mm: Array
+    slack: float
     matches: dict[int, Match] = field(default_factory=dict)
     guesses: dict[int, Array] = field(default_factory=dict)
 
@@ -119,7 +120,8 @@ class Tracker:
         """With a template from the calmest frames."""
         calm = np.concatenate([model.scan.blocks(*frames.edges_s[row : row + 2]) for row in _calm_frames(frames)])
         bins = Bins.around(model, calm_mm := centre_of_counts(model.scan, calm))
-        return cls(frames, bins, _first_template(bins, calm), calm_mm)
+        slack = np.clip(len(frames.counts) / FEWEST_POOLS, 0.15, 1)  # a frame that is much of its template must settle
+        return cls(frames, bins, _first_template(bins, calm), calm_mm, float(slack))
 
     @property
     def scan(self) -> Scan:
@@ -160,7 +162,7 @@ class Tracker:
         def work(period: Array) -> tuple[dict[int, Match], Digest]:
             if not hasattr(own, "anchor"):  # fresh pages for each period would stall the other threads
                 own.anchor = Anchor(self.bins, self.template, moments)
-            matcher = Matcher(own.anchor, reach_mm)
+            matcher = Matcher(own.anchor, reach_mm, self.slack)
             return self._match_period(period, matcher), digest(matcher.finish())
 
         for matches, digested in stream(work, periods, label):
@@ -241,16 +243,13 @@ def track(model: SystemModel, frames: Frames) -> Track:
     """Each frame's pose. Of the model, only what stays still is used: the template stands for the head."""
     pools = frames.pooled(min(POOLED_PROMPTS, frames.totals.sum() / FEWEST_POOLS))
     tracker, count = Tracker.started(model, pools), len(frames.counts)
-    reaches_mm = REACHES_MM * np.clip(
-        len(pools.counts) / 100, 0.15, 1
-    )  # a frame that is much of its template must settle closely
-    for reach_mm, prompts in zip(reaches_mm, TEMPLATE_PROMPTS):
+    for reach_mm, prompts in zip(REACHES_MM, TEMPLATE_PROMPTS):
         share = min(prompts / pools.totals.sum(), 1)
         periods = _periods(len(pools.counts), TEMPLATE_PERIODS)
         tracker.refine([period[: math.ceil(len(period) * share)] for period in periods], reach_mm)
     tracker.split_into(frames)
     firsts = [pools.edges_s[period[0]] for period in _periods(len(pools.counts), MAX_PERIODS)]
-    false = tracker.finish(np.split(np.arange(count), np.searchsorted(frames.edges_s, firsts[1:])), reaches_mm[-1])
+    false = tracker.finish(np.split(np.arange(count), np.searchsorted(frames.edges_s, firsts[1:])), REACHES_MM[-1])
     poses = tracker.poses(false)
     assert poses.covariance is not None and poses.tracked is not None
     misfit, surprise = np.zeros((2, count))
