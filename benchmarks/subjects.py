@@ -1,6 +1,6 @@
 """Subjects with kinetics, a neck, a chest and a coil, scanned on demand by the independent reference scanner."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import nibabel as nib
@@ -27,6 +27,7 @@ class Subject:
     head: str = "oasis"
     scanner: str = "mmr"
     offset_mm: tuple[float, float, float] = (4, -12, 6)
+    tremor_mm: float = 0
 
 
 def _varied(count, seed, heads):
@@ -54,11 +55,23 @@ def _varied(count, seed, heads):
 NAMED = {
     "brief": Subject("fdg", 150, 2700, 40, 6),
     "cylinder": Subject("cylinder", 210, 0, 25, 0),
+    "arrival": Subject("raclopride", 100, -10, 300, 0.5),
     "hour": Subject("raclopride", 20, -10, 3600, 0.5),
+}
+NAMED["tremor"] = replace(NAMED["brief"], tremor_mm=1)
+# The same studies with other seeds, heads and places. They played no part in the tracker's design.
+OTHER = {
+    "brief_unseen": replace(NAMED["brief"], seed=41, head="native", offset_mm=(-6, -4, -3)),
+    "tremor_unseen": replace(NAMED["tremor"], seed=42, head="native", offset_mm=(-6, -4, -3)),
+    "arrival_unseen": replace(NAMED["arrival"], seed=43, head="native", offset_mm=(7, -18, 0)),
+    "arrival_still": replace(NAMED["arrival"], seed=44, head="native", moves_per_min=0),
+    "arrival_amyloid": replace(NAMED["arrival"], seed=45, head="native", tracer="amyloid"),
+    "arrival_fdg": replace(NAMED["arrival"], seed=46, head="native", tracer="fdg", offset_mm=(-3, -8, 10)),
+    "hour_unseen": replace(NAMED["hour"], seed=47, head="native", offset_mm=(0, -15, 2)),
 }
 DESIGN = {f"design{number:02}": subject for number, subject in enumerate(_varied(12, 100, ["oasis"]))}
 UNSEEN = {f"unseen{number:02}": subject for number, subject in enumerate(_varied(36, 500, list(ATLASES)[::-1]))}
-SUBJECTS = NAMED | DESIGN | UNSEEN
+SUBJECTS = NAMED | OTHER | DESIGN | UNSEEN
 
 
 def atlas_of(bench, head):
@@ -80,7 +93,7 @@ def scanned(bench, name, subject=None) -> tuple[Path, Path]:
     if not (folder / "subject.json").exists():
         options = ["--tracer", subject.tracer, "--dose-mbq", subject.dose_mbq, "--start", subject.start_s]
         options += ["--duration", subject.duration_s, "--moves-per-min", subject.moves_per_min]
-        options += ["--seed", subject.seed, "--offset", *subject.offset_mm]
+        options += ["--seed", subject.seed, "--offset", *subject.offset_mm, "--tremor-mm", subject.tremor_mm]
         bench.reference("subject.py", *atlas_of(bench, subject.head), *options, "-o", folder)
     prefix = folder / subject.scanner
     if not prefix.with_suffix(".counts.tsv").exists():

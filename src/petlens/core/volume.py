@@ -34,6 +34,10 @@ class Grid:
         shape = np.maximum(np.ceil((high_mm - low_mm) / voxel_mm - 1e-4), 1).astype(int)
         return cls.centred(tuple(shape), voxel_mm, (low_mm + high_mm) / 2)
 
+    def with_voxels(self, voxel_mm: float) -> "Grid":
+        """For a grid along the RAS axes: the smallest one of such cubes that covers it, about the same centre."""
+        return Grid.centred(tuple(np.ceil(self.voxel_mm * self.shape / voxel_mm - 1e-6)), voxel_mm, self.centre_mm)
+
     @property
     def voxel_mm(self) -> Array:
         return np.linalg.norm(self.affine[:3, :3], axis=0)

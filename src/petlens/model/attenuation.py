@@ -50,11 +50,11 @@ class Attenuation:
 
     def on(self, lines: LineGrid, *poses: Array) -> Array:
         """The table on other lines, or its mean over some matrices into its frame, with their shares."""
-        table = regrid(self.lines, self._lost, lines, *poses)
+        table = regrid(self.lines, self.lost, lines, *poses)
         return np.subtract(1, table, out=table).clip(0, out=table)
 
     @cached_property
-    def _lost(self) -> Array:
+    def lost(self) -> Array:
         """Unlike the table, this is 0 beyond its grid."""
         return 1 - self.table
 

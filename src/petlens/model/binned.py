@@ -6,20 +6,20 @@ Aᵀ(counts / λ) is that of list mode, and is divided by the same sensitivity.
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 
 from petlens.core.compute import Array
-from petlens.core.scanner import TOF_MM_PER_PS
+from petlens.core.scanner import STEEPEST, TOF_MM_PER_PS
 from petlens.core.volume import Grid
 from petlens.model.cells import FINEST_MM, Cells
 from petlens.model.em import Schedule, Subsets
-from petlens.model.likelihood import Likelihood
+from petlens.model.likelihood import BATCH_EVENTS, Likelihood
 from petlens.model.system import SystemModel
 from petlens.model.views import Views
 from petlens.operators.event_lines import event_lines
-from petlens.operators.histogram import TENT_VARIANCE, histogram, resampled
+from petlens.operators.histogram import TENT_VARIANCE, WIDEST_BOX, histogram, resampled
 from petlens.operators.lines import LineGrid, centred
 from petlens.operators.moving import regrid
 from petlens.operators.sweep import Background
@@ -38,7 +38,6 @@ TOF_MARGIN = 2.0  # standard deviations beyond the image that the cells reach
 BACKGROUND_MM, BACKGROUND_VIEWS = 4.0, 48  # it is smooth but for the attenuation, which list mode reads at these too
 BACKGROUND_MARGIN = 12  # cells: more than `_aligned` adds on the widest voxels
 FAINT_GAIN = 0.01  # of the highest. Where there is less, randoms over gain tends to its mean
-BATCH_EVENTS = 1 << 18
 FAR_MM = 1e5  # where a dead detector is put, so that its events miss every cell
 
 
@@ -59,9 +58,13 @@ class Binned:
     @cached_property
     def _cells(self) -> Cells:
         """For the sensitivity. Its pattern must be as sharp as that of the events, so they are never coarse."""
-        size_mm, voxel_mm = self.grid.voxel_mm * self.grid.shape, min(self.grid.voxel_mm[0], FINEST_MM)
-        grid = Grid.centred(tuple(np.ceil(size_mm / voxel_mm - 1e-6)), voxel_mm, self.grid.centre_mm)
-        return Cells(self.model, self.blocks, grid)
+        return Cells(self.model, self.blocks, self.grid.with_voxels(min(self.grid.voxel_mm[0], FINEST_MM)))
+
+    @property
+    def possible(self) -> bool:
+        """Cells much finer than the rings would show them, and a helmet's steep lines would need too many."""
+        scanner = self.model.scanner
+        return bool(scanner.lattice_mm[2] <= WIDEST_BOX * self.grid.voxel_mm[0] and scanner.max_slope < STEEPEST)
 
     @property
     def _lever_mm(self) -> float:
@@ -127,8 +130,9 @@ class Binned:
         gain, randoms = cells.gain(), cells.randoms()
         faint = np.float32(FAINT_GAIN) * gain.max() * (gain < FAINT_GAIN * gain.max())
         randoms = (randoms + faint * (randoms.sum() / gain.sum())) / (gain + faint)
-        tables = [randoms + cells.scatter()]
-        if len(self.places_mm) > 1:
+        if len(self.places_mm) == 1:
+            tables = [randoms + cells.scatter()]
+        else:
             tables = [randoms / np.float32(model.scanner.window_mm), *([cells.scatter()] if model.scatter else [])]
         passed = np.float32(1e-6) + (1 if model.attenuation is None else model.attenuation.on(cells.lines))
         return tuple(regrid(cells.lines, table / passed, target) for table in tables)
@@ -152,15 +156,18 @@ class Binned:
 
         The sensitivity takes the same steps to a grid as the counts do, or their patterns would leave rings.
         """
-        cells, found = replace(self._cells), []  # a copy, so that its large table is gone before the counts come
-        for grid, psf_mm in wanted:
+        cells = replace(self._cells)  # a copy, so that its large table is gone before the counts come
+
+        @cache
+        def exposed(grid: Grid) -> Array:
             if grid is self.grid and grid.voxel_mm[0] <= FINEST_MM:
-                exposed = cells.backproject(cells.trues)
-            else:
-                lines = _aligned(cells.lines, grid)
-                exposed = lines.backproject(resampled(cells.trues, cells.lines, lines), shape=grid.shape)
-            found.append(BinnedLikelihood(self.model, self.blocks, grid, psf_mm, binned=self, exposed=exposed))
-        return found
+                return cells.backproject(cells.trues)
+            lines = _aligned(cells.lines, grid)
+            return lines.backproject(resampled(cells.trues, cells.lines, lines), shape=grid.shape)
+
+        return [
+            BinnedLikelihood(self.model, self.blocks, *each, binned=self, exposed=exposed(each[0])) for each in wanted
+        ]
 
 
 def _aligned(lines: LineGrid, grid: Grid) -> LineGrid:

@@ -58,7 +58,7 @@ class Detection:
         """Gain and randoms, as flattened sinograms."""
         gain = summed_in_bins(binning, self._weights)
         if self.hardware is not None:
-            gain *= 1 + as_sinogram(self.hardware.lines, self.hardware.table - 1, binning.bundles)
+            gain *= 1 - as_sinogram(self.hardware.lines, self.hardware.lost, binning.bundles)
         return gain, summed_in_bins(binning, self.randoms)
 
     def gain_on_lines(self, reach_mm: float, step_mm: float = COARSE_MM) -> tuple[LineGrid, Array]:

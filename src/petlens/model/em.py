@@ -11,7 +11,7 @@ from petlens.core.scan import Scan
 from petlens.core.volume import Volume
 from petlens.imaging.resampling import gaussian_taps, resample
 from petlens.operators.backend import backend
-from petlens.operators.rays import PAD
+from petlens.operators.rays import INSIDE, PAD
 
 if TYPE_CHECKING:
     from petlens.model.likelihood import Likelihood
@@ -85,4 +85,4 @@ def osem(likelihood: "Likelihood", schedule: Schedule, start: Volume | None = No
         device.update(image, ratios, inverse, 1 / (share := subsets.shares[subset]), LEAST_FACTOR, LEAST_LEVEL * level)
         if step >= schedule.updates - schedule.averaged:
             device.add(mean, share / subsets.shares[-schedule.averaged :].sum(), image)
-    return Volume(device.get(mean)[(slice(PAD, -PAD),) * 3].copy(), grid.affine)
+    return Volume(device.get(mean)[INSIDE].copy(), grid.affine)

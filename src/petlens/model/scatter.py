@@ -47,7 +47,7 @@ class Scatter:
     outside: "Scatter | None" = None
 
     def on(self, lines: LineGrid) -> Array:
-        return self.table if lines is self.lines else self.at(*lines.points_mm()).reshape(lines.shape)
+        return self.at(*lines.points_mm()).reshape(lines.shape)
 
     def at(self, starts_mm: Array, ends_mm: Array) -> Array:
         return self.lines.look_up(self.table, starts_mm, ends_mm)

@@ -94,13 +94,7 @@ class Tails:
 
         prompts = each(of_prompts, model.scan.batches(blocks, BATCH_EVENTS))
         pairs, exposure = model.sample_pairs(blocks, int(np.clip(model.scan.prompts_in(blocks), *TRIALS)))
-        return cls(
-            prompts,
-            pairs,
-            exposure * pairs.gain,
-            in_tails(pairs),
-            model.mean_pose(blocks),
-        )
+        return cls(prompts, pairs, exposure * pairs.gain, in_tails(pairs), model.mean_pose(blocks))
 
     def fit(self, sources: list[Scatter], priors: Array, errors: Array) -> tuple[Array, Array]:
         """The sources' scales a ≥ 0, and the counts that each then gives on all lines. They maximise
@@ -137,7 +131,8 @@ def with_scatter(model: "SystemModel", blocks: Array, like: "SystemModel | None"
         image = osem(likelihood, schedule)
         if model.attenuation is None or not _in_matter(model, image).data.any():
             return replace(model, activity=smooth(image, START_FWHM_MM))
-        tails, outside = Tails.of(model, sample, grid), _outside_scatter(model, model.mean_pose(sample))
+        tails = Tails.of(model, sample, grid)
+        outside = _outside_scatter(model, tails.pose)
         model = _fitted(model, tails, image, outside, unrandom)
         image = osem(likelihood.of_model(model), schedule, smooth(image, START_FWHM_MM))
     else:

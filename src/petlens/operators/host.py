@@ -12,11 +12,9 @@ from scipy import ndimage
 from petlens.core.compute import Array, each, kernel, shares, turns
 from petlens.operators.joseph import trace
 from petlens.operators.lanes import add_scaled
-from petlens.operators.rays import PAD, RATIO
+from petlens.operators.rays import INSIDE, RATIO
 from petlens.operators.stacks import add_planes, read_planes  # noqa: F401  (part of every back end)
 from petlens.operators.sweep import Background, Fan, sweep
-
-INSIDE = (slice(PAD, -PAD),) * 3
 
 
 def room_bytes() -> float:

@@ -17,6 +17,7 @@ from petlens.operators.rays import (
     DV,
     FIRST,
     FORWARD,
+    INSIDE,
     LEAST,
     MOST,
     PAD,
@@ -86,7 +87,7 @@ class Projector:
         return padded
 
     def cropped(self, padded: Array) -> Array:
-        return padded[PAD:-PAD, PAD:-PAD, PAD:-PAD]
+        return padded[INSIDE]
 
     def integrals(self, rays: Rays, padded: Array) -> Array:
         """In the order of tracing. Runs on the calling thread."""

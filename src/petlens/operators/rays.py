@@ -7,6 +7,7 @@ import numpy as np
 from petlens.core.compute import Array, kernel
 
 PAD = 2  # voxels of zeros around an image, so that the four of a step need no bounds test
+INSIDE = (slice(PAD, -PAD),) * 3
 TOF_REACH = np.sqrt(13.0)  # (1 - (d / reach σ)²)⁵ has the variance σ² and is within 2% of a Gaussian's peak
 TOF_AREA = 512 / 693  # of (1 - t²)⁵ from -1 to 1
 MISSED = 48 * 48 * 12  # the sort key after those of all views, offsets and heights

@@ -1,16 +1,14 @@
 """Whether a window is reconstructed sooner from its events or from cells of lines.
 
-The costs were measured on one core, in ns. Only their ratios matter, and only near the point where the two ways break
-even. They do not depend on the machine or its threads, so neither does an image.
+The costs, in ns, are rough figures read from profiles on one core. Only their ratios matter, and only near the point
+where the two ways break even. They are fixed, so an image does not depend on the machine or its threads.
 """
 
-from petlens.core.scanner import STEEPEST
 from petlens.core.volume import Grid
 from petlens.model.binned import Binned
 from petlens.model.cells import FINEST_MM
 from petlens.model.em import SUBSETS, Schedule
 from petlens.model.views import ANCHORED_PASSES
-from petlens.operators.histogram import WIDEST_BOX
 from petlens.operators.rays import TOF_REACH
 
 RAY_NS, STEP_NS = 130.0, 4.5  # to make an event's ray, and to walk it through one voxel, there and back
@@ -25,10 +23,6 @@ def binning_is_cheaper(cells: Binned, stages: list[tuple[Grid, Schedule]]) -> bo
     """For the images and list-mode schedules of all stages together, since they share the cells."""
     prompts, sigma_mm = cells.model.scan.prompts_in(cells.blocks), cells.model.scanner.tof_sigma_mm
     if any(0 < schedule.subsets < SUBSETS for _, schedule in stages):  # too few events for so many subsets of views
-        return False
-    if cells.model.scanner.lattice_mm[2] > WIDEST_BOX * cells.grid.voxel_mm[0]:  # such cells would show the rings
-        return False
-    if cells.model.scanner.max_slope >= STEEPEST:  # a helmet. Its steep lines need too many cells, and too long a sweep
         return False
     tables_ns = BACKGROUND_NS + SENSITIVITY_NS * (min(grid.voxel_mm[0] for grid, _ in stages) > FINEST_MM)
     listed_ns, binned_ns = 0.0, prompts * COUNT_NS + cells.size * CELL_NS + tables_ns

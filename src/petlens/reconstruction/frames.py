@@ -58,20 +58,19 @@ def reconstruct_window(
     cheaper way is taken.
     """
     scan, voxel_mm = model.scan, float(grid.voxel_mm[0])
-    sizes = np.ceil(np.array(grid.shape) * voxel_mm / COARSE_MM - 1e-6)
-    wide = grid if voxel_mm == COARSE_MM else Grid.centred(tuple(sizes), COARSE_MM, grid.centre_mm)
+    wide = grid if voxel_mm == COARSE_MM else grid.with_voxels(COARSE_MM)
     coarse = Schedule.of(
         scan, blocks, COARSE_MM, coarse_updates or COARSE_UPDATES, coarse_updates or MOST_COARSE_SUBSETS
     )
     final = Schedule.of(scan, blocks, voxel_mm, iterations * SUBSETS) if iterations else NONE
     cells = Binned(model, blocks, grid if voxel_mm < COARSE_MM else wide)
     if binned is None:
-        binned = binning_is_cheaper(cells, [(wide, coarse), (grid, final)])
+        binned = cells.possible and binning_is_cheaper(cells, [(wide, coarse), (grid, final)])
     first: Likelihood
     last: Likelihood
     if binned:
         coarse, final = (Schedule(SUBSETS, round(each.updates / SUBSETS)) for each in (coarse, final))
-        first, last = cells.likelihoods([(wide, 0.0), (grid, psf_mm)])
+        first, last = cells.likelihoods([(wide, 0.0), (grid if iterations else wide, psf_mm)])
     else:
         first, last = _likelihood(model, blocks, image_grid(model, COARSE_MM)), _likelihood(model, blocks, grid, psf_mm)
     image = osem(first, coarse, model.activity, "Coarse image")
