@@ -16,9 +16,7 @@ from petlens.imaging.changes import rigid_motions
 from petlens.imaging.resampling import smooth
 from petlens.io.images.mr import read_mr
 from petlens.io.images.nifti import read_nifti, write_nifti
-from petlens.tracking.clock import reference_change
 from petlens.tracking.regression import mmd_mm
-from petlens.tracking.sinograms import short_frames
 from petlens.tracking.tracker import track
 
 
@@ -51,28 +49,15 @@ def bound(bench):
     model = CountModel.of(planned, activity, mumap, activity.bounds_mm(12), petlens.Plan(1, 0.25, directions=56))
     covariance = np.linalg.inv(3e5 * fisher_pass(model, patterns, np.empty((0, 3)), 1.0).fisher)
     errors = np.random.default_rng(0).multivariate_normal(np.zeros(6), covariance, 5000)
-    measured = track(petlens.SystemModel.of(scan), short_frames(scan, 1.0))
-    found = bench.score(measured.in_scanner(measured.measured), "still")["mmd"]
-    print(f"MMD per frame: bound {mmd_mm(errors, 0 * errors, points_mm):.3f}, tracker {found:.3f}")
-
-
-def tof(bench):
-    """The same events from petlens's own simulator, tracked with and without their time of flight."""
-    head, points_mm = bench.head(), bench.regions().centroids_mm
-    options = {"activity": head / "activity.nii.gz", "mumap": head / "mumap.nii.gz", "poses": bench.trace("40073")}
-    if not (path := bench.work / "tof/scan.petsird").exists():
-        petlens.simulate(scanner="signa", duration_s=60, prompts_per_s=100e3, **options).save(path.parent)
-    scan = petlens.read_scan(path)
-    for timing_ps in (scan.scanner.tof_fwhm_ps, None):
-        scan.scanner = replace(scan.scanner, tof_fwhm_ps=timing_ps)
-        measured = track(petlens.SystemModel.of(scan), short_frames(scan, 1.0))
-        truth = petlens.PoseFile(bench.trace("40073")).read().at(measured.measured.middle_s)
-        found = measured.in_scanner(measured.measured), measured.smoothed()
-        aligned = [poses.composed(np.eye(4), reference_change(poses.parameters, truth)) for poses in found]
-        raw_mm, smoothed_mm = (mmd_mm(poses.parameters, truth, points_mm) for poses in aligned)
-        print(f"TOF {timing_ps}: MMD {raw_mm:.3f} before smoothing and {smoothed_mm:.3f} after")
-        scaled = (aligned[0].parameters - truth) / aligned[0].standard_errors
-        print("  errors over their standard errors:", scaled.std(0).round(2))
+    measured = track(petlens.SystemModel.of(scan)).measured
+    per_second = np.linalg.inv(np.linalg.inv(measured.covariance).sum(0) / scan.duration_s)
+    ours = np.random.default_rng(0).multivariate_normal(np.zeros(6), per_second, 5000)
+    noise_mm = mmd_mm(ours, 0 * ours, points_mm - points_mm.mean(0))
+    print(f"MMD in 1 s: bound {mmd_mm(errors, 0 * errors, points_mm):.3f}, tracker's noise {noise_mm:.3f}")
+    print(
+        "the still head's ticks over their standard errors:",
+        (measured.parameters / measured.standard_errors).std(0).round(2),
+    )
 
 
 def mr_series(bench):

@@ -14,7 +14,6 @@ from petlens.io.images.nifti import read_nifti
 from petlens.operators.joseph import Projector
 from petlens.operators.lines import LineGrid
 from petlens.tracking.sinograms import short_frames
-from petlens.tracking.tracker import REACHES_MM, Tracker
 
 
 def _gains(jobs, repeats):
@@ -43,13 +42,11 @@ def scaling(bench):
     model = CountModel.of(still, *volumes, analysis.head.regions.labels.bounds_mm(10.0), plan)
     events, grid = scan.read(scan.blocks(0, 5)), Grid.centred((110, 120, 120), 2.0, np.zeros(3))
     lines = [np.ascontiguousarray(scan.scanner.positions_mm[ends].T) for ends in (events.first, events.second)]
-    tracker, periods = Tracker.started(still, frames), np.arange(180).reshape(12, -1)
     cells = LineGrid((163, 17, 120, 140), 0.045, 2.0, np.zeros(3))
     kernels = {
         "histogram": lambda: each(lambda blocks: frames.binning.histogram(scan, blocks), scan.batches(scan.blocks())),
         "projector": lambda: Projector(grid).back(Projector(grid).forward(np.ones(grid.shape), *lines), *lines),
         "cells of lines": lambda: cells.backproject(cells.project(np.ones(cells.cube.shape))),
-        "pose matching": lambda: list(tracker._pass(periods, REACHES_MM[0], id, "")),
         "Fisher pass": lambda: information(model, analysis.patterns, np.empty((0, 3)), 2.0),
     }
     yield "Two threads over one, in kernels", _gains(kernels, 3), "", None

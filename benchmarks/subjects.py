@@ -61,13 +61,13 @@ NAMED = {
 NAMED["tremor"] = replace(NAMED["brief"], tremor_mm=1)
 # The same studies with other seeds, heads and places. They played no part in the tracker's design.
 OTHER = {
-    "brief_unseen": replace(NAMED["brief"], seed=41, head="native", offset_mm=(-6, -4, -3)),
-    "tremor_unseen": replace(NAMED["tremor"], seed=42, head="native", offset_mm=(-6, -4, -3)),
-    "arrival_unseen": replace(NAMED["arrival"], seed=43, head="native", offset_mm=(7, -18, 0)),
-    "arrival_still": replace(NAMED["arrival"], seed=44, head="native", moves_per_min=0),
-    "arrival_amyloid": replace(NAMED["arrival"], seed=45, head="native", tracer="amyloid"),
-    "arrival_fdg": replace(NAMED["arrival"], seed=46, head="native", tracer="fdg", offset_mm=(-3, -8, 10)),
-    "hour_unseen": replace(NAMED["hour"], seed=47, head="native", offset_mm=(0, -15, 2)),
+    "brief_unseen": replace(NAMED["brief"], seed=81, head="desikan", offset_mm=(-6, -4, -3)),
+    "tremor_unseen": replace(NAMED["tremor"], seed=82, head="desikan", offset_mm=(-6, -4, -3)),
+    "arrival_unseen": replace(NAMED["arrival"], seed=83, head="desikan", offset_mm=(7, -18, 0)),
+    "arrival_still": replace(NAMED["arrival"], seed=84, head="desikan", moves_per_min=0),
+    "arrival_amyloid": replace(NAMED["arrival"], seed=85, head="desikan", tracer="amyloid"),
+    "arrival_fdg": replace(NAMED["arrival"], seed=86, head="desikan", tracer="fdg", offset_mm=(-3, -8, 10)),
+    "hour_unseen": replace(NAMED["hour"], seed=87, head="desikan", offset_mm=(0, -15, 2)),
 }
 DESIGN = {f"design{number:02}": subject for number, subject in enumerate(_varied(12, 100, ["oasis"]))}
 UNSEEN = {f"unseen{number:02}": subject for number, subject in enumerate(_varied(36, 500, list(ATLASES)[::-1]))}

@@ -7,11 +7,12 @@ from detect_checks import information, paper
 from geometry_checks import geometry
 from guard_checks import guards, guards_design
 from image_checks import audit, audit_long, audit_own, audit_seeds, recon
-from motion_checks import bound, mr, regression, study, tof, tracker
+from motion_checks import bound, mr, regression, study, tracker
 from real_events import real
 from stir_checks import stir
+from subject_checks import arrival, binding, brief, hour
 
-MOTION = regression, tracker, bound, real, tof, mr, study
+MOTION = regression, tracker, brief, arrival, hour, binding, bound, real, mr, study
 IMAGES = recon, binned, geometry, stir, audit, audit_seeds, audit_long, audit_own
 CHECKS = {check.__name__: check for check in (*MOTION, information, paper, *IMAGES, guards, guards_design, cohort)}
 

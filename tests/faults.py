@@ -59,8 +59,8 @@ FAULTS = {
     ),
     "halved standard errors": (
         "tracking/tracker.py",
-        "covariance=covariance))",
-        "covariance=covariance / 4))",
+        "covariance=_unfixed(covariance, self.unfixed))",
+        "covariance=_unfixed(covariance / 9, self.unfixed))",
         "tracking_with",
     ),
     "unattenuated information": (

@@ -15,10 +15,12 @@ from petlens.imaging.resampling import coarsen, smooth
 from petlens.io.images.mr import MrSeries, read_mr
 from petlens.io.images.nifti import read_nifti, write_nifti
 from petlens.io.poses.pose_table import write_pose_table
-from petlens.tracking.anchor import Anchor
+from petlens.tracking.anchor import Anchors
+from petlens.tracking.learning import learn
 from petlens.tracking.regression import mmd_mm
 from petlens.tracking.sinograms import short_frames
-from petlens.tracking.tracker import Tracker
+from petlens.tracking.spans import blocks_between
+from petlens.tracking.tracker import track
 from petlens.workflows.steps.sparse_poses import realign
 
 POINTS_MM = brain_points_mm(np.zeros(3))
@@ -39,7 +41,7 @@ def test_tracking_with_a_pause(moving, tmp_path):
     words[(words >> 31 == 1) | (ms < 18_000) | (ms >= 20_000)].tofile(tmp_path / "scan.l")
     (tmp_path / "scan.l.hdr").write_bytes((moving / "scan.l.hdr").read_bytes())
     assert petlens.info(tmp_path / "scan.l").live_s == pytest.approx(28, abs=0.01)
-    result, truth = petlens.motion(tmp_path / "scan.l", reference_s=(0, 8)), true_poses(moving)
+    result, truth = petlens.motion(tmp_path / "scan.l", frame_s=1, reference_s=(0, 8)), true_poses(moving)
     poses, kept = result.poses, result.poses.tracked
     assert np.flatnonzero(~kept).tolist() == [18, 19]
     assert mmd_mm(poses.parameters[kept], truth.parameters[kept], POINTS_MM) < 0.55
@@ -93,7 +95,7 @@ def test_a_still_head_with_changing_uptake_shows_no_motion(reference, tmp_path):
     options = ["--activity", "activity.nii.gz", "--activity-end", tmp_path / "end.nii", "--mumap", "mumap.nii.gz"]
     reference("scanner.py", *options, "--duration", 48, "--rate", 130e3, "-o", tmp_path / "scan")
     result = petlens.motion(tmp_path / "scan.l.hdr")
-    assert result.movements.displacement_mm.max() < 0.6
+    assert result.movements.displacement_mm.max() < 0.3
     assert "does not need" in result.verdicts[0]
 
 
@@ -130,10 +132,11 @@ def test_wrong_clocks_and_too_few_poses(moving):
 def test_time_of_flight_tightens_the_track(tmp_path):
     simulation = petlens.simulate(scanner="signa", duration_s=6, prompts_per_s=100e3)
     scan = petlens.read_scan(simulation.save(tmp_path) / "scan.petsird")
-    timed = petlens.motion(scan, frame_s=1.5, reference_s=(0, 1)).poses
-    scan.scanner = replace(scan.scanner, tof_fwhm_ps=None)
-    plain = petlens.motion(scan, frame_s=1.5, reference_s=(0, 1)).poses
-    assert (timed.standard_errors / plain.standard_errors).mean() < 0.95
+    timed, errors = petlens.motion(scan, frame_s=1.5, reference_s=(0, 1)).poses, []
+    for timing_ps in (scan.scanner.tof_fwhm_ps, None):
+        scan.scanner = replace(scan.scanner, tof_fwhm_ps=timing_ps)
+        errors.append(np.median(track(petlens.SystemModel.of(scan)).measured.standard_errors, axis=0))
+    assert np.mean(errors[0] / errors[1]) < 0.95
     assert displacement_mm(timed.matrices[2], simulation.poses.mean_over(3, 4.5), POINTS_MM) < 2
 
 
@@ -184,14 +187,17 @@ def test_the_study_scores_every_method(moving, tmp_path):
 
 def test_the_scores_of_ticks_equal_sums_over_bins_and_follow_the_head(moving):
     scan, truth = petlens.read_scan(moving / "scan.l"), petlens.PoseFile(moving / "true_pose.tsv").read()
-    tracker = Tracker.started(petlens.SystemModel.of(scan), short_frames(scan, 1.0))
-    anchor, counted = Anchor(tracker.bins, tracker.template, None), tracker.bins.counted(scan.blocks())
-    anchor.place(translation(tracker.centre_mm), 1e5, 3e4)
-    scores = anchor.scores(counted)[0]
-    assert scores.shape == (600, 7)
+    model = petlens.SystemModel.of(scan)
+    learned = learn(model, np.arange(31.0), blocks_between(model, np.arange(31.0)))
+    bins, centre_mm = learned.bins, learned.bins.lines.centre_mm
+    anchor = Anchors(bins, learned.templates[0][0]).own
+    counted = bins.counted(blocks_between(model, np.arange(601) / 20))
+    anchor.place(translation(centre_mm), 1e5, 3e4)
+    steps, _, solutions = anchor.steps(counted)
     weighted = (anchor._rows[:-1, :7] * anchor._rows[:-1, 7:]).astype(float)
-    trues = tracker.bins.binning.histogram(scan, scan.blocks(3, 3.05)) - counted.randoms[60] * tracker.bins.randoms
-    np.testing.assert_allclose(scores[60], trues @ weighted, rtol=1e-3, atol=1e-4 * np.abs(scores[60]).max())
-    solutions = scores.reshape(-1, 4, 7).sum(1) @ anchor.inverse
-    heights_mm = move(to_matrices(truth.at(np.arange(0.1, 30, 0.2))), tracker.centre_mm[None])[:, 0, 2]
-    assert np.corrcoef(solutions[:, 3] / solutions[:, 0], heights_mm)[0, 1] > 0.9
+    trues = bins.binning.histogram(scan, scan.blocks(3, 3.05)) - counted.randoms[60] * bins.randoms
+    np.testing.assert_allclose(
+        solutions[60], trues @ weighted @ anchor.inverse, rtol=2e-3, atol=1e-5 * solutions[60, 0]
+    )
+    heights_mm = move(to_matrices(truth.at(np.arange(0.1, 30, 0.2))), centre_mm[None])[:, 0, 2]
+    assert np.corrcoef(steps[:, 2].reshape(-1, 4).mean(1), heights_mm)[0, 1] > 0.9

@@ -7,7 +7,6 @@ from petlens.tracking import clock
 from petlens.tracking.regression import Samples, during, interpolate, linear, mmd_mm, nearest, rbf
 from petlens.tracking.safe import safe
 from petlens.tracking.sinograms import principal_scores
-from petlens.tracking.smoothing import smooth
 
 RANDOM = np.random.default_rng(0)
 KNOWN, WANTED = (
@@ -53,18 +52,6 @@ def test_mmd_is_the_mean_of_the_largest_displacement():
 def test_means_over_intervals():
     intervals = Poses(np.array([0.5, 2.2]), np.array([1.0, 0.0]), np.zeros((2, 6)))
     np.testing.assert_allclose(during(np.arange(4.0), np.array([[1.0], [3], [8]]), intervals), [[2], [8]])
-
-
-def test_smoothing_averages_rest_and_keeps_a_jerk():
-    noise = np.array([0.2] * 3 + [0.003] * 3)
-    truth = np.outer(np.arange(200) >= 120, [3, 0, -2, 0.02, 0, 0])
-    known, measured = np.arange(200) != 50, truth + np.random.default_rng(2).normal(size=(200, 6)) * noise
-    measured[50] = 99
-    found, covariance = smooth(measured, np.tile(np.diag(noise**2), (200, 1, 1)), known)
-    errors = np.abs((found - truth) / noise)
-    assert errors.mean() < 0.2
-    assert errors[118:122].max() < 1.5
-    assert (np.abs(found - truth) < 1.96 * np.sqrt(np.einsum("nii->ni", covariance))).mean() > 0.85
 
 
 @pytest.mark.parametrize("tracked", [True, False])

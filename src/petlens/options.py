@@ -64,7 +64,7 @@ OPTIONS: dict[str, dict[str, Any]] = {
     "--mr-start": _number("S", "the scan time at which the first volume began", "mr_start_s"),
     "--tr": _number("S", "the time per volume", "tr_s"),
     "--method": _text("M", "auto (default), track, safe, nearest, interpolate, linear or rbf", type=str.lower),
-    "--frame": _number("S", "the length of a pose frame (default: 1)", "frame_s"),
+    "--frame": _number("S", "the length of even pose rows (default: as short as the motion needs)", "frame_s"),
     "--surrogate": _text("NAME", "what the regressions use: pca (default), rate or moments", type=str.lower),
     "--reference": _text(
         "START:STOP", "the window, in s, whose mean position is the reference", "reference_s", type=window

@@ -1,7 +1,7 @@
 """Rigid poses: x(t) = Rz(rot_z) Ry(rot_y) Rx(rot_x) x + trans, in RAS mm about the isocentre."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 
 import numpy as np
@@ -11,6 +11,7 @@ from petlens.core.errors import InputError
 
 PARAMETERS = ("trans_x", "trans_y", "trans_z", "rot_x", "rot_y", "rot_z")
 LEVERS_MM = np.array([1, 1, 1, 65.0, 65.0, 65.0])  # turns each parameter into mm at the surface of the brain
+SURFACE_MM = LEVERS_MM * np.sqrt([1, 1, 1, 2 / 3, 2 / 3, 2 / 3])  # and into a root mean square over that surface
 BRAIN_SEMI_AXES_MM = (60.0, 75.0, 55.0)  # of an adult's, to the middle of the cortex
 
 
@@ -112,6 +113,11 @@ class Poses:
     def still(cls, duration_s: float) -> "Poses":
         return cls(np.zeros(1), np.array([duration_s]), np.zeros((1, 6)))
 
+    @classmethod
+    def joined(cls, parts: list["Poses"]) -> "Poses":
+        """One after another. All must have their covariance, and say what was tracked."""
+        return cls(*(np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(cls)))
+
     def __len__(self) -> int:
         return len(self.onset_s)
 
@@ -122,6 +128,11 @@ class Poses:
     @property
     def middle_s(self) -> Array:
         return self.onset_s + self.duration_s / 2
+
+    @property
+    def edges_s(self) -> Array:
+        """For rows that adjoin."""
+        return np.append(self.onset_s, self.onset_s[-1] + self.duration_s[-1])
 
     @property
     def matrices(self) -> Array:

@@ -7,16 +7,13 @@ import numpy as np
 
 from petlens.core.compute import Array
 from petlens.core.errors import InputError
-from petlens.core.poses import LEVERS_MM, Poses, about, to_matrices, to_parameters
-from petlens.core.scan import Events, Scan
+from petlens.core.poses import SURFACE_MM, Poses, about, to_matrices, to_parameters
 from petlens.judging.verdict import Verdict
 from petlens.model.system import SystemModel
 from petlens.tracking.regression import during
-from petlens.tracking.sinograms import short_frames
-from petlens.tracking.tracker import track
+from petlens.tracking.tracker import track_spans
 
 # Every distance here is a root mean square, over time and over the surface of the brain.
-SURFACE_MM = LEVERS_MM * np.sqrt([1, 1, 1, 2 / 3, 2 / 3, 2 / 3])
 WRONG_MM = 2.5  # half the resolution of an image
 WRONG_SHARE = 0.25  # of a large motion, which the tracker itself follows less closely
 MISSED_MM = 1.5  # for poses that show next to no motion; changing uptake imitates less than this
@@ -29,17 +26,6 @@ LEAST_ROW_MS = 8.0  # rows this far apart that run on for a hundred scans are no
 BURST_TRUES, MOST_BURSTS, FEWEST_BURSTS = (4e4, 1.5e5), 90, 4
 MOST_LAGS = 600
 MOST_SWING_MM = 4.0  # within one burst
-
-
-@dataclass(eq=False, kw_only=True)
-class _Bursts(Scan):
-    """Short stretches of a scan, put end to end so that each fills one frame."""
-
-    whole: Scan
-    source: Array
-
-    def read(self, blocks: Array, delayed: bool = False) -> Events:
-        return self.whole.read(self.source[blocks], delayed)
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,22 +69,18 @@ def measure(model: SystemModel, blocks: Array) -> Measured | None:
     bursts = [blocks[slice(*np.searchsorted(running, [first, first + size]))] for first in firsts]
     if len(bursts := [burst for burst in bursts if len(burst)]) < FEWEST_BURSTS:
         return None
-    source, slot_ms = np.concatenate(bursts), max(map(len, bursts))
-    start_ms = np.concatenate([row * slot_ms + np.arange(len(burst)) for row, burst in enumerate(bursts)])
-    counts, duration_s = (scan.prompts[source], scan.delayeds[source]), len(bursts) * slot_ms / 1000
-    joined = _Bursts(scan.scanner, start_ms, *counts, 1, duration_s, whole=scan, source=source)
+    edges_s = (
+        np.append([scan.start_ms[burst[0]] for burst in bursts], scan.start_ms[bursts[-1][-1]] + scan.block_ms) / 1000
+    )
     try:
-        found = track(
-            replace(model, scan=joined, randoms=replace(randoms, per_block=randoms.per_block[source])),
-            short_frames(joined, slot_ms / 1000),
-        )
+        found = track_spans(model, edges_s, bursts, edges_s, bursts)
     except InputError:
         return None
     poses, times_s = found.measured, np.array([scan.quantile_times_s(burst, 16) for burst in bursts])
     assert poses.standard_errors is not None and poses.tracked is not None
     if (kept := poses.tracked).sum() < FEWEST_BURSTS:
         return None
-    variances = poses.standard_errors**2 + found.systematic
+    variances = poses.standard_errors**2 + np.einsum("nii->ni", found.systematic) + found.offsets.variances
     return Measured(poses.parameters[kept], variances[kept], times_s[kept], found.centre_mm)
 
 
@@ -180,10 +162,10 @@ def compare(given: Poses, measured: Measured, held: float = 1.0) -> Verdict:
     )
 
 
-def examine_rows(given: Poses, tracked: Poses, edges_s: Array, centre_mm: Array) -> Verdict:
-    """For sparse poses that are to join a track, which is about `centre_mm` and has a row between each two edges."""
+def examine_rows(given: Poses, tracked: Poses, centre_mm: Array) -> Verdict:
+    """For sparse poses that are to join a track, which is about `centre_mm` and has rows of one length."""
     assert tracked.standard_errors is not None and tracked.tracked is not None
-    rows = given[:: len(given) // 400 + 1]
+    rows, edges_s = given[:: len(given) // 400 + 1], tracked.edges_s
     means = during(edges_s, np.column_stack([tracked.parameters, tracked.standard_errors**2, tracked.tracked]), rows)
     if (kept := means[:, -1] > 0.5).sum() < 2:
         return Verdict("poses", "not tested: too few of them fall where the head was tracked", tested=False)

@@ -10,6 +10,7 @@ from petlens.core.scanner import Scanner
 from petlens.model.attenuation import Attenuation
 from petlens.model.pairs import pair_weights, summed_in_bins, summed_on_lines
 from petlens.operators.binning import Binning
+from petlens.operators.crossings import Crossings
 from petlens.operators.histogram import TENT_VARIANCE, resampled
 from petlens.operators.lines import LineGrid
 from petlens.operators.moving import as_sinogram
@@ -58,7 +59,7 @@ class Detection:
         """Gain and randoms, as flattened sinograms."""
         gain = summed_in_bins(binning, self._weights)
         if self.hardware is not None:
-            gain *= 1 - as_sinogram(self.hardware.lines, self.hardware.lost, binning.bundles)
+            gain *= 1 - as_sinogram(self.hardware.lost, Crossings.of(self.hardware.lines, binning.bundles))
         return gain, summed_in_bins(binning, self.randoms)
 
     def gain_on_lines(self, reach_mm: float, step_mm: float = COARSE_MM) -> tuple[LineGrid, Array]:

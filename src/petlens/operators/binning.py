@@ -114,13 +114,8 @@ class RingBinning(Binning):
         return _bins(first, second, *self._tables, self.shape[2], self.size)
 
 
-def binning_for(
-    scanner: Scanner, centre_mm: Array, step_mm: float, shape: tuple[int, int, int], trim: float = 0.0
-) -> Binning:
-    """Bins `step_mm` wide and high, in `shape` (views, slopes, offsets), around a head at `centre_mm`.
-
-    `trim` is the share of the rings at each end that is left out.
-    """
+def binning_for(scanner: Scanner, centre_mm: Array, step_mm: float, shape: tuple[int, int, int]) -> Binning:
+    """Bins `step_mm` wide and high, in `shape` (views, slopes, offsets), around a head at `centre_mm`."""
     views, slopes, offsets = shape
     if (rings := rings_of(scanner)) is None:
         max_slope = min(scanner.max_slope, STEEPEST_BINNED)
@@ -133,7 +128,7 @@ def binning_for(
             scanner, bundles, max_slope, replace(inner, shape=tuple(np.add(cells, (0, 2, 2, 2)).tolist()))
         )
     rows, angles_rad, offsets_mm, chord_mm = _rows(rings, rings.arrange(scanner.areas_mm2), centre_mm, step_mm, shape)
-    planes, rises_mm, starts, heights_mm = _planes(rings, rings.arrange(scanner.live).max(0), step_mm, slopes, trim)
+    planes, rises_mm, starts, heights_mm = _planes(rings, rings.arrange(scanner.live).max(0), step_mm, slopes)
     bundles = Bundles(angles_rad, offsets_mm, rises_mm / chord_mm, starts, heights_mm)
     return RingBinning(scanner, bundles, scanner.max_slope, rings, rows, planes)
 
@@ -157,11 +152,10 @@ def _rows(
     return np.where(kept, row, -1), np.where(np.isnan(angles_rad), nominal, angles_rad), offsets_mm, float(chord_mm)
 
 
-def _planes(rings: Rings, live: Array, step_mm: float, slopes: int, trim: float) -> tuple[Array, Array, Array, Array]:
+def _planes(rings: Rings, live: Array, step_mm: float, slopes: int) -> tuple[Array, Array, Array, Array]:
     """Each ring pair's plane; the mean rise of each slope, and its first plane; and each plane's mean height."""
     one_mm, other_mm = np.meshgrid(rings.heights_mm, rings.heights_mm, indexing="ij")
-    inner = np.abs(np.linspace(-0.5, 0.5, len(rings.heights_mm))) <= 0.5 - trim
-    recorded = rings.recorded & np.outer(inner, inner)
+    recorded = rings.recorded
     rise_mm, middle_mm = (other_mm - one_mm)[recorded], ((other_mm + one_mm) / 2)[recorded]
     widest_mm = np.abs(other_mm - one_mm)[rings.recorded].max() + np.diff(rings.heights_mm).min() / 2
     segment = np.round(rise_mm / (2 * widest_mm) * slopes).astype(int)

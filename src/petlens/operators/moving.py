@@ -19,10 +19,18 @@ def regrid(lines: LineGrid, table: Array, target: LineGrid, matrices: Array = ST
     return total
 
 
-def as_sinogram(lines: LineGrid, table: Array, bundles: Bundles) -> Array:
+def as_sinogram(table: Array, at: Crossings) -> Array:
     """A table at the lines of a flattened sinogram."""
-    (views, offsets, planes), values = bundles.shape, np.empty(np.prod(bundles.shape), np.float32)
-    _read(table, Crossings.of(lines, bundles), (0, views), values, bundles.starts, offsets * planes, planes)
+    (views, offsets), planes = at.offsets_mm.shape, len(at.heights_mm)
+    _read(
+        table,
+        at,
+        (0, views),
+        values := np.empty(views * offsets * planes, np.float32),
+        at.starts,
+        offsets * planes,
+        planes,
+    )
     return values
 
 

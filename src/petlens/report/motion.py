@@ -11,9 +11,9 @@ FROM_GIVEN = "Head pose was estimated from {count} given poses"
 ON_SIGNAL = "on {signal} of {frame_s:g} s sinograms"
 METHODS = {
     "track": (
-        "Rigid head pose was estimated in {frame_s:g} s frames from the list-mode data, by maximising the Poisson "
-        "likelihood against a template built from the scan itself, and smoothed by a random walk with heavy-tailed "
-        "steps (Gerlach et al. 2000)."
+        "Rigid head pose was estimated from the list-mode data in ticks of 50 ms or more, by the Poisson score against "
+        "templates built from other parts of the same scan, one pair for each phase of the tracer. The path is the "
+        "posterior mean under a prior of rest, drift, quick moves and rhythms, by reversible-jump sampling."
     ),
     "nearest": "Head pose was taken from the nearest in time of {count} given poses.",
     "interpolate": "Head pose was interpolated linearly in time between {count} given poses.",
@@ -41,7 +41,7 @@ def _verdict(movements: Movements) -> str:
         f"The head was up to {movements.displacement_mm.max():.1f} mm from its reference position, with {sudden}."
     )
     if poses.tracked is not None and not poses.tracked.all():
-        verdict += f" {np.count_nonzero(~poses.tracked)} of {len(poses)} frames could not be tracked."
+        verdict += f" For {poses.duration_s[~poses.tracked].sum().round(1):g} s, it could not be tracked."
     return verdict
 
 
@@ -49,7 +49,7 @@ def _trace_figure(figures: list[Figure], movements: Movements, given: Poses | No
     poses, error_mm = movements.poses, movements.error_mm
     caption = "Head pose over time."
     if error_mm is not None:
-        caption += " Bands are 95% intervals, and grey marks frames that were not tracked."
+        caption += " Bands are 95% intervals, and grey marks times that were not tracked."
     if given is not None:
         caption += " Dots are the given poses."
     times_s, style = poses.middle_s, {"linewidth": 1.2, "marker": "." if len(poses) < 3 else ""}

@@ -1,33 +1,40 @@
 """The tracker's model, made linear at one pose, and the scores of events under it.
 
-A frame's expected counts are gain · efficiency · template(pose⁻¹ line) + randoms. Near the anchor they are linear in
+A span's expected counts are gain · efficiency · template(pose⁻¹ line) + randoms. Near the anchor they are linear in
 the gain and in six small motions: a basis B, with weights W = 1 / variance. The score BᵀW(prompts − randoms) is a sum
-over events of a row that is looked up. So its cost follows the events, and a tick of any length has one.
+over events of a row that is looked up. So its cost follows the events, and a span of any length has one.
 """
+
+import threading
 
 import numpy as np
 
-from petlens.core.compute import Array, kernel
-from petlens.core.poses import translation
+from petlens.core.compute import Array, each, kernel
+from petlens.core.poses import LEVERS_MM, to_matrices, translation
 from petlens.operators.backend import backend
-from petlens.operators.binning import count_into
 from petlens.operators.crossings import Crossings
-from petlens.operators.lanes import filled, load, load_within, prefetch, store, store_folded
+from petlens.operators.lanes import WIDTH, filled, load, load_within, prefetch, store, store_folded
+from petlens.operators.moving import as_sinogram
 from petlens.operators.stacks import ADDED_CHANNELS, READ_CHANNELS
 from petlens.tracking.bins import Bins, Counted
 from petlens.tracking.template import Template
-from petlens.tracking.timing import pivots_mm, variances_mm2
+from petlens.tracking.timing import moment_tables, pivots_mm, variances_mm2
 
 NOISE_FLOOR = 0.02  # of the mean trues per bin: keeps bins where the template is empty from outweighing the head
 HELD = 1e4  # the weight that holds an unfixed parameter at zero, over that of the data on it
 TERMS = 7  # the gain and the six motions. The last channel of a row holds √W
+GAIN_SIGMAS = 7.0  # the least ratio of a span's trues to their noise, since its motion is divided by them
+NECK_WEIGHT = 0.01  # of a line through the neck, which follows the head only in part. It still enters the template
+NECK_RADIUS_MM, NECK_RAMP_MM = 45.0, 15.0
+USUAL = np.eye(6) / 1.25  # the correction of a step, until it is measured
+PROBE_MM, PROBED_PROMPTS = 0.8, 2e6  # so many events measure the response to such a move to 2%
+RESPONSES = (0.8, 2.0)  # a response beyond these is the noise of too few events
 SAMPLED = 11  # every so many bins give the level of the counts, which only sets the weights
-RUN = 1024  # bins at a time, whose weights stay in the cache
 AHEAD = 48  # events, whose rows are fetched in advance
 
 
 class Residuals:
-    """What frames leave unexplained, summed in the head's frame and in the scanner's."""
+    """What bursts leave unexplained, summed in the head's frame and in the scanner's."""
 
     def __init__(self, bins: Bins) -> None:
         self.moving = backend().zeros((*bins.lines.shape, ADDED_CHANNELS))  # residual counts, exposure
@@ -41,14 +48,17 @@ class Residuals:
 class Anchor:
     """One thread's working space, which `place` sets at a pose. With the `moment_tables`, time of flight is used."""
 
-    def __init__(self, bins: Bins, template: Template, moments: Array | None) -> None:
-        self.bins, self.template, self._moments, size = bins, template, moments, bins.binning.size
-        self._rows = np.zeros((size + 1, READ_CHANNELS), np.float32)  # √W B, and a row of zeros for prompts outside
+    def __init__(self, bins: Bins, template: Template, tables: Array, moments: Array | None) -> None:
+        self.bins, self.template, self._tables, self._moments, size = bins, template, tables, moments, bins.binning.size
+        self._rows = np.zeros((size + 2, READ_CHANNELS), np.float32)[
+            :-1
+        ]  # √W B, and a row of zeros for prompts outside
+        self._used_cell, self.correction = bins.cell_of.copy(), USUAL
         self._timed = np.zeros((0 if moments is None else size + 1, READ_CHANNELS), np.float32)
         self._counts, self._left = np.zeros(size + 1, np.int32), np.empty((*bins.binning.shape, ADDED_CHANNELS), "f4")
 
     def place(self, pose: Array, trues: float, randoms: float) -> None:
-        """`pose` maps the template, about its centre, into the scanner. The counts are those of a typical frame."""
+        """`pose` maps the template, about its centre, into the scanner. The counts are those of a typical span."""
         bins, rows, lines, device = self.bins, self._rows[:-1], self.template.lines, backend()
         self.pose, to_head = pose, (translation(lines.centre_mm) @ np.linalg.inv(pose))[None]
         self._crossings, self._sums, self._randoms = (
@@ -56,46 +66,80 @@ class Anchor:
             np.zeros(TERMS),
             0.0,
         )
-        device.read_planes(self.template.tables, self._crossings, rows.reshape(*bins.binning.shape, -1))
+        device.read_planes(self._tables, self._crossings, rows.reshape(*bins.binning.shape, -1))
         levels, gains = rows[::SAMPLED, 0].clip(0), bins.gain[::SAMPLED]
         self.gain = trues / (SAMPLED * float(np.dot(levels, gains)) + 1e-20)
         floor = NOISE_FLOOR * trues / (SAMPLED * float(np.dot(levels > 0, gains)) + 1e-20)
+        shares = self._beyond_neck()
         gram, self._of_randoms = np.zeros((TERMS, TERMS)), np.zeros(TERMS)
         if self._moments is not None:
             timed, crossings = self._timed[:-1], Crossings.of(lines, bins.binning.bundles, to_head, odd=True)
             device.read_planes(self._moments, crossings, timed.reshape(*bins.binning.shape, -1))
             per_true, per_random = np.multiply(variances_mm2(bins.model.scanner), (self.gain, randoms))
             pivots = pivots_mm(bins.binning.bundles, lines.centre_mm, pose)
-            self._of_randoms[1:] = _whiten_moments(timed, rows, pivots, bins.gain, bins.randoms, per_true, per_random)
+            self._of_randoms[1:] = _whiten_moments(
+                timed, rows, pivots, bins.gain, bins.randoms, shares, per_true, per_random
+            )
             gram[1:, 1:] = _gram(timed)[1:TERMS, 1:TERMS]
         self._cells = np.zeros((bins.cell_of[-1], READ_CHANNELS), np.float32)  # of B, and of the randoms
-        self._of_randoms += _whiten(rows, bins.gain, bins.randoms, self.gain, floor, randoms, bins.cell_of, self._cells)
+        self._of_randoms += _whiten(
+            rows,
+            bins.gain,
+            bins.randoms,
+            shares,
+            (self.gain, floor, randoms),
+            bins.cell_of,
+            self._used_cell,
+            self._cells,
+        )
         gram += _gram(rows)[:TERMS, :TERMS]
         scale = 1 / np.sqrt(np.outer(np.diag(gram), np.diag(gram)) + 1e-60)
         held = np.isin(np.arange(TERMS), np.add(self.template.unfixed, 1))
         self.inverse = np.linalg.inv(gram * scale + np.diag(np.where(held, HELD, 1e-9))) * scale
+        self._per_random = self._of_randoms[0] / (gram[0, 0] + 1e-60)  # the gain that one random would be taken for
+        self._typical_noise = self.gain + randoms * self._per_random
 
-    def scores(self, counted: Counted) -> tuple[Array, Array]:
-        """(ticks, 7): BᵀW(prompts − randoms) in each tick. And the prompts of all ticks in the wide cells.
+    def _beyond_neck(self) -> Array:
+        """For each plane, the root of the weight that it keeps: less if its lines pass through the neck."""
+        bundles, neck_mm = self.bins.binning.bundles, self.pose[2, 3] + self.template.neck_mm
+        above_mm = bundles.heights_mm - NECK_RADIUS_MM * np.abs(bundles.plane_slopes) - neck_mm
+        return np.sqrt(np.clip(0.5 + above_mm / NECK_RAMP_MM, NECK_WEIGHT, 1)).astype(np.float32)
 
-        `inverse` times a sum of scores is the gain, and then the gain times the six motions.
+    def steps(self, counted: Counted) -> tuple[Array, Array, Array]:
+        """For each span: the small motion before the anchor's pose, its covariance, and the solution that it is from.
+
+        That is the gain, and then the gain times the motions: `inverse` · BᵀW(prompts − randoms). It is zero for a span
+        whose trues do not stand clear of their noise. W is a typical span's, so the trues' and the randoms' parts of
+        the covariance are each scaled to this one's.
         """
-        scores, cells = np.empty((len(counted.ends), TERMS)), np.zeros(len(self._cells) + 1, np.int32)
-        _score(counted.bins, counted.ends, self._rows, self.bins.cell_of, scores, cells)
+        scores = np.empty((len(counted.ends), TERMS))
+        _score(counted.bins, counted.ends, self._rows, scores)
         if len(self._timed):
             _score_moments(counted.bins, counted.along_mm, counted.ends, self._timed, scores)
-        return scores - np.outer(counted.randoms, self._of_randoms), cells[:-1]
+        solutions = (scores - np.outer(counted.randoms, self._of_randoms)) @ self.inverse
+        noise = (solutions[:, 0].clip(0) + counted.randoms * self._per_random) / self._typical_noise
+        clear = solutions[:, 0] > GAIN_SIGMAS * np.sqrt(noise * self.inverse[0, 0])
+        gains, solutions = np.where(clear, solutions[:, 0], 1)[:, None], solutions * clear[:, None]
+        covariance = self.correction @ self.inverse[1:, 1:] @ self.correction.T
+        scales = (noise + ~clear)[:, None] / gains**2
+        return solutions[:, 1:] @ self.correction.T / gains, covariance * scales[..., None], solutions
 
-    def accept(self, counted: Counted, cells: Array, solution: Array) -> Array:
-        """Add a frame to the sums. Returns (3, n): in the wide cells, its residual, expected trues and variance."""
-        count_into(counted.bins, self._counts)
+    def apparent(self, expected: Array) -> Array:
+        """The small motion that the counts of another template would be mistaken for."""
+        trues = as_sinogram(expected, self._crossings) * self.bins.gain * self._rows[:-1, TERMS]
+        solution = (trues @ self._rows[:-1])[:TERMS] @ self.inverse
+        return self.correction @ solution[1:] / solution[0]
+
+    def accept(self, counted: Counted, solution: Array) -> Array:
+        """Add a burst to the sums. Returns (3, n): in the wide cells, its residual, expected trues and variance."""
+        _count(counted.bins, self._used_cell, self._counts, cells := np.zeros(len(self._cells) + 1, np.int32))
         self._sums += solution
         self._randoms += (randoms := counted.randoms.sum())
         trues, background = np.maximum(self._cells[:, :TERMS] @ solution, 0), randoms * self._cells[:, TERMS]
-        return np.array([cells - background - trues, trues, trues + background], np.float32)
+        return np.array([cells[:-1] - background - trues, trues, trues + background], np.float32)
 
     def add_residuals(self, residuals: Residuals) -> None:
-        """Move the counts that the accepted frames leave unexplained, and their exposure, to both sums."""
+        """Move the counts that the accepted bursts leave unexplained, and their exposure, to both sums."""
         if self._sums[0] > 0:
             bins, sums = self.bins, self._sums.astype(np.float32)
             _unexplained(
@@ -103,6 +147,47 @@ class Anchor:
             )
             backend().add_planes(residuals.moving, self._crossings, self._left)
             self._sums, self._randoms = np.zeros(TERMS), 0.0
+
+
+class Anchors:
+    """A template's tables, and an anchor on them for each thread: fresh pages for each task would stall the others."""
+
+    def __init__(self, bins: Bins, template: Template, correction: Array = USUAL) -> None:
+        self.bins, self.template, self.correction, self._local = bins, template, correction, threading.local()
+        self._parts = template, template.tables(), moment_tables(template) if bins.timed else None
+
+    @property
+    def own(self) -> Anchor:
+        if not hasattr(self._local, "anchor"):
+            self._local.anchor = Anchor(self.bins, *self._parts)
+        self._local.anchor.correction = self.correction
+        return self._local.anchor
+
+    def calibrate(self, pose: Array, blocks: Array) -> None:
+        """Set the `correction` of steps, from blocks in which the head lies near six `pose` parameters.
+
+        The template is smoother than the counts, so a step overshoots, by about a quarter. That is measured by moving
+        the anchor a known way along each parameter and scoring the same events again.
+        """
+        counted = self.bins.counted([self.bins.model.scan.sample(blocks, PROBED_PROMPTS)])
+        self.correction = np.eye(6)
+        start, nudges = translation(self.bins.lines.centre_mm) @ to_matrices(pose), PROBE_MM / LEVERS_MM
+
+        def step(nudge: Array) -> tuple[Array, ...]:
+            self.own.place(start @ to_matrices(nudge), max(self.bins.trues_in(counted), 1), float(counted.randoms[0]))
+            return self.own.steps(counted)
+
+        (still, covariance, _), *nudged = each(step, [np.zeros(6), *np.diag(nudges)])
+        root = np.linalg.cholesky(covariance[0])
+        response = np.linalg.solve(root, (np.vstack([still - each[0] for each in nudged]).T / nudges) @ root)
+        values, vectors = np.linalg.eigh((response + response.T) / 2)
+        self.correction = root @ (vectors / values.clip(*RESPONSES)) @ vectors.T @ np.linalg.inv(root)
+
+    def apparent(self, pose: Array, tables: list[Array]) -> Array:
+        """(tables, 6): `Anchor.apparent`, for a head at six `pose` parameters about the template's centre."""
+        anchor = self.own
+        anchor.place(translation(self.bins.lines.centre_mm) @ to_matrices(pose), 1.0, float(anchor.template.background))
+        return np.array(each(anchor.apparent, tables))
 
 
 def _gram(rows: Array) -> Array:
@@ -115,24 +200,33 @@ def _gram(rows: Array) -> Array:
 
 @kernel
 def _whiten(
-    rows: Array, gains: Array, pattern: Array, gain: float, floor: float, randoms: float, cell_of: Array, cells: Array
+    rows: Array, gains: Array, pattern: Array, shares: Array, levels: tuple, cell_of: Array, used: Array, cells: Array
 ) -> Array:
-    """Turn the template's rows into √W B and √W, and sum B and the randoms' `pattern` by cell. Returns BᵀW pattern."""
-    f, total = np.float32, np.zeros(TERMS)
-    weights = np.empty((3, RUN), f)
-    for start in range(0, len(rows), RUN):
-        first, count, partial = np.uint64(start), np.uint64(min(RUN, len(rows) - start)), filled(0)
+    """Turn the template's rows into √W B and √W, for the `levels` of gain, floor and randoms. Returns BᵀW `pattern`.
+
+    B and that pattern of the randoms are summed by cell, over the bins that count. The others' `used` cell is the last.
+    """
+    f, total, (gain, floor, randoms) = np.float32, np.zeros(TERMS), levels
+    weights, count = np.empty((4, max(len(shares), WIDTH)), f), np.uint64(len(shares))
+    for start in range(0, len(rows), len(shares)):
+        first, partial = np.uint64(start), filled(0)
         for k in range(count):
             level, share = rows[first + k, 0], pattern[first + k]
             efficiency = gains[first + k] if level > 0 else f(0)
             variance = efficiency * (f(gain) * level + f(floor)) + f(randoms) * share + f(1e-12)
-            root = f(1) / np.sqrt(variance) if efficiency > 0 else f(0)
+            root = shares[k] / np.sqrt(variance) if efficiency > 0 else f(0)
             weights[0, k], weights[1, k], weights[2, k] = efficiency, root, share if efficiency > 0 else f(0)
+            weights[3, k] = f(1) if efficiency > 0 and shares[k] > f(0.7) else f(0)
+            used[first + k] = cell_of[first + k] if weights[3, k] > 0 else len(cells)
         cell, in_cell, of_randoms = cell_of[first], filled(0), f(0)
         for k in range(count):
             n = first + k
             row = weights[0, k] * load(rows, n * np.uint64(READ_CHANNELS))  # its second half is not used
-            in_cell, of_randoms, row = in_cell + row, of_randoms + weights[2, k], row * weights[1, k]
+            in_cell, of_randoms, row = (
+                in_cell + weights[3, k] * row,
+                of_randoms + weights[3, k] * weights[2, k],
+                row * weights[1, k],
+            )
             partial = partial + row * (weights[1, k] * weights[2, k])
             store_folded(rows, n * np.uint64(READ_CHANNELS), row, f(0))
             rows[n, TERMS] = weights[1, k]
@@ -148,7 +242,14 @@ def _whiten(
 
 @kernel
 def _whiten_moments(
-    timed: Array, rows: Array, pivots: Array, gains: Array, pattern: Array, per_true: float, per_random: float
+    timed: Array,
+    rows: Array,
+    pivots: Array,
+    gains: Array,
+    pattern: Array,
+    shares: Array,
+    per_true: float,
+    per_random: float,
 ) -> Array:
     """A bin's moment, less its trues times their expected mean place, is linear in the six motions.
 
@@ -157,7 +258,9 @@ def _whiten_moments(
     f, total = np.float32, np.zeros(TERMS - 1)
     for n in range(len(rows)):
         efficiency, mean = gains[n] if rows[n, 0] > 0 else f(0), timed[n, 0] / (rows[n, 0] + f(1e-12))
-        root = f(1) / np.sqrt(f(per_true) * efficiency * (rows[n, 0] + f(0.1)) + f(per_random) * pattern[n] + f(1e-6))
+        root = shares[n % len(shares)] / np.sqrt(
+            f(per_true) * efficiency * (rows[n, 0] + f(0.1)) + f(per_random) * pattern[n] + f(1e-6)
+        )
         timed[n, 0], timed[n, TERMS] = mean + pivots[n] if efficiency > 0 else f(0), root
         for term in range(1, TERMS):
             timed[n, term] = (timed[n, term] - mean * rows[n, term]) * efficiency * root if efficiency > 0 else f(0)
@@ -166,25 +269,23 @@ def _whiten_moments(
 
 
 @kernel
-def _score(bins: Array, ends: Array, rows: Array, cell_of: Array, scores: Array, cells: Array) -> None:
-    for tick in range(len(ends)):
-        a = b = c = d = e = f = g = np.float32(0)
-        for n in range(np.uint64(ends[tick - 1] if tick else 0), np.uint64(ends[tick])):
-            soon = np.int64(bins[min(n + np.uint64(AHEAD), np.uint64(len(bins) - 1))])
-            prefetch(rows, soon * READ_CHANNELS)
-            prefetch(cell_of, soon)
-            row = bins[n]
-            root = rows[row, TERMS]
-            a, b, c, d = (
-                a + root * rows[row, 0],
-                b + root * rows[row, 1],
-                c + root * rows[row, 2],
-                d + root * rows[row, 3],
-            )
-            e, f, g = e + root * rows[row, 4], f + root * rows[row, 5], g + root * rows[row, 6]
-            cells[cell_of[row]] += root > 0
-        for term, total in enumerate((a, b, c, d, e, f, g)):
-            scores[tick, term] = total
+def _score(bins: Array, ends: Array, rows: Array, scores: Array) -> None:
+    partial = np.empty(WIDTH, np.float32)
+    for span in range(len(ends)):
+        total = filled(0)
+        for n in range(np.uint64(ends[span - 1] if span else 0), np.uint64(ends[span])):
+            prefetch(rows, np.int64(bins[min(n + np.uint64(AHEAD), np.uint64(len(bins) - 1))]) * READ_CHANNELS)
+            total = total + rows[bins[n], TERMS] * load(rows, np.uint64(bins[n]) * np.uint64(READ_CHANNELS))
+        store(partial, 0, total)
+        for term in range(TERMS):
+            scores[span, term] = partial[term]
+
+
+@kernel
+def _count(bins: Array, cell_of: Array, counts: Array, cells: Array) -> None:
+    for n in range(len(bins)):
+        counts[bins[n]] += 1
+        cells[cell_of[bins[n]]] += 1
 
 
 @kernel

@@ -1,6 +1,6 @@
 """Short, coarse sinograms, and the few numbers per frame that follow the head: its surrogate signals."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -38,35 +38,15 @@ class Frames:
     def filled(self) -> Array:
         return self.totals >= MIN_COUNTS
 
-    def stabilised(self, rows: Array | None = None) -> Array:
-        """Some frames or all filled ones, at equal totals, with the Poisson variance made even (Freeman and Tukey)."""
-        if not self.filled.any():
-            raise InputError(f"no frame holds {MIN_COUNTS} prompts: use a longer `frame_s`")
-        rows = self.filled if rows is None else rows
-        totals = self.totals[rows]
-        scaled = self.counts[rows] * (totals.mean() / totals).astype(np.float32)[:, None]
-        return np.sqrt(scaled) + np.sqrt(scaled + 1)
-
-    def pooled(self, prompts: float) -> "Frames":
-        """With neighbours joined until they hold about so many prompts."""
-        firsts, held = [0], 0.0
-        for frame, total in enumerate(self.totals):
-            if held + total / 2 > prompts and held > 0:
-                firsts.append(frame)
-                held = 0.0
-            held += total
-        if len(firsts) == len(self.counts):
-            return self
-        counts, live_s = np.add.reduceat(self.counts, firsts), np.add.reduceat(self.live_s, firsts)
-        return replace(self, edges_s=self.edges_s[[*firsts, -1]], counts=counts, live_s=live_s)
-
     def spread(self, values: Array) -> Array:
         """Rows for the filled frames to rows for all; an empty frame takes its neighbours' values."""
         return np.column_stack([np.interp(self.middle_s, self.middle_s[self.filled], column) for column in values.T])
 
     def principal_components(self, count: int = COMPONENTS) -> Array:
         """The weights of the first components, (frames, count). Noise alone gives each a variance near 1."""
-        return self.spread(principal_scores(self.stabilised(), count))
+        if not self.filled.any():
+            raise InputError(f"no frame holds {MIN_COUNTS} prompts: use a longer `frame_s`")
+        return self.spread(principal_scores(stabilised(self.counts[self.filled]), count))
 
     def count_rate(self) -> Array:
         """Prompts per second over their exponential trend, (frames, 1)."""
@@ -87,6 +67,13 @@ class Frames:
 SURROGATES = {"pca": Frames.principal_components, "rate": Frames.count_rate, "moments": Frames.moments}
 
 
+def stabilised(counts: Array) -> Array:
+    """Sinograms by row, at equal totals, with the Poisson variance made even (Freeman and Tukey)."""
+    totals = counts.sum(1, dtype=float).clip(1)
+    scaled = counts * (totals.mean() / totals).astype(np.float32)[:, None]
+    return np.sqrt(scaled) + np.sqrt(scaled + 1)
+
+
 def principal_scores(rows: Array, count: int) -> Array:
     """(rows, count): U S of the centred rows' singular value decomposition, strongest first, by the smaller Gram."""
     rows = rows - rows.mean(0)
@@ -96,10 +83,14 @@ def principal_scores(rows: Array, count: int) -> Array:
     return (rows @ vectors.astype(np.float32) if tall else vectors * np.sqrt(np.maximum(values, 0)))[:, ::-1]
 
 
+def coarse_binning(scan: Scan, centre_mm: Array) -> Binning:
+    return binning_for(scan.scanner, centre_mm, STEP_MM, SHAPE)
+
+
 def short_frames(scan: Scan, frame_s: float) -> Frames:
     edges_s = scan.frame_edges_s(frame_s)
     centre_mm = centre_of_counts(scan, scan.blocks())
-    binning = binning_for(scan.scanner, centre_mm, STEP_MM, SHAPE)
+    binning = coarse_binning(scan, centre_mm)
     counts, live_s = np.empty((len(edges_s) - 1, binning.size), np.float32), np.empty(len(edges_s) - 1)
 
     def fill(frame: int) -> None:

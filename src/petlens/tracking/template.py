@@ -19,11 +19,15 @@ from petlens.operators.backend import backend
 from petlens.operators.lines import ALL, LineGrid
 from petlens.operators.stacks import READ_CHANNELS
 
+LEAST_BACKGROUND = 0.05  # of the trues, in the weights, so that a scan with no randoms has some
+ITERATIONS = 4  # more fix no pose better
 SUBSETS = 7  # of views, six in each
 FLOOR = 0.03  # of the mean level: lets the factor reach lines that miss the image
 DAMPING = 0.02  # of the best-seen voxel's weight: stills those that few lines cross
 STEP_LIMITS = (0.3, 3)  # of a factor in one update, since counts less randoms can be negative
 EDGE = 0.15  # of the head's level, or of the highest sensitivity: where either is taken to end
+CROWN_MM2, SKULL_MM = 1500.0, 170.0  # the top of a head has this section, and its skull ends this far below
+LEAST_BLUR_MM = 2.0  # a standard deviation. A sharper template fixes poses no better, and draws events to its own noise
 SHARP_COUNTS = 3e7  # from here on, the image is limited by resolution and not by noise
 
 
@@ -72,20 +76,22 @@ def _interleave(planar: Array, stack: Array, start: int, stop: int) -> None:
 
 
 class Template:
-    """`expected` is the template. `tables` stacks it with its change per mm and per radian about its centre.
+    """`expected` is the template, which `fit` made from so many `counts`. A shallow copy can be fitted on its own.
 
     `background` is the level of the randoms, in the template's own unit. It only weights the fit.
     """
 
-    def __init__(self, lines: LineGrid, counts: Array, exposure: Array, background: float) -> None:
+    def __init__(
+        self, lines: LineGrid, counts: Array, exposure: Array, background: float, like: "Template | None"
+    ) -> None:
         """An even image that gives as many counts. `fit` makes it the head."""
-        self.lines, self.background = lines, np.float32(background)
+        self.lines, self.background = lines, np.float32(background + LEAST_BACKGROUND)
         self.places_mm = lines.cube.coordinates_mm() - lines.centre_mm.astype(np.float32)[:, None, None, None]
         self._inside = np.hypot(*self.places_mm[:2]) < lines.offsets_mm[-1] - lines.step_mm
-        self._factor = np.ones(lines.shape, np.float32)
+        self._factor: Array = np.ones(lines.shape, np.float32) if like is None else like._factor
         self._floor = np.float32(FLOOR * counts.sum() / exposure.sum())
-        self._estimate = self._inside.astype(np.float32)
-        self._estimate *= counts.sum() / (exposure * self.project(self._estimate)).sum()
+        self.estimate = self._inside.astype(np.float32)
+        self.estimate *= counts.sum() / (exposure * self.project(self.estimate)).sum()
 
     def project(self, image: Array, views: slice = ALL) -> Array:
         table = self.lines.project(image, views)
@@ -93,41 +99,58 @@ class Template:
         return table
 
     def fit(self, counts: Array, exposure: Array) -> None:
-        """Move toward `counts` ≈ `exposure` × template. Fewer counts get fewer iterations and more smoothing."""
-        lack = max(SHARP_COUNTS / float(counts.sum()), 1.0)
-        for subset in range(max(round(8 / lack**0.4), 2) * SUBSETS):
+        """Move toward `counts` ≈ `exposure` × template. Fewer counts get more smoothing."""
+        self.counts, self.estimate = max(float(counts.sum()), 1.0), self.estimate.copy()
+        lack = max(SHARP_COUNTS / self.counts, 1.0)
+        for subset in range(ITERATIONS * SUBSETS):
             self._update(counts, exposure, slice(3 * subset % SUBSETS, None, SUBSETS))
         self.support = self._support()
-        outside = masked_blur(self._estimate, self._inside & ~self.support, 12 / self.lines.step_mm)
-        self._estimate = np.where(self.support, self._estimate, outside) * self._inside
-        sigma_mm = 2.0 * (lack**0.3 - 1) ** 0.7
-        self.image = ndimage.gaussian_filter(self._estimate, sigma_mm / self.lines.step_mm, mode="nearest")
+        outside = masked_blur(self.estimate, self._inside & ~self.support, 12 / self.lines.step_mm)
+        self.estimate = np.where(self.support, self.estimate, outside) * self._inside
+        sigma_mm = max(2.0 * (lack**0.3 - 1) ** 0.7, LEAST_BLUR_MM)
+        self.image = ndimage.gaussian_filter(self.estimate, sigma_mm / self.lines.step_mm, mode="nearest")
         model = self.project(self.image) + self._floor * self._factor
         seen, expected = each(_smooth_lines, [counts, exposure * model])
         damping = 0.01 * expected.max() + 2
         change = _doubled(np.clip((seen + damping) / (expected + damping), *STEP_LIMITS))
-        self._factor *= change
+        self._factor = self._factor * change
         self.expected, self.motion_images = model * change, self._derivatives(exposure)
-        self.tables = stacked(
-            [lambda: self.expected, *(partial(self.project, image) for image in self.motion_images)], self.lines
-        )
+        self.neck_mm = self._neck_mm()
         # Pose parameters that the object's shape cannot fix, though the template's noise would seem to.
         image = Volume(self.image, self.lines.cube.affine)
-        self.unfixed = unfixed_parameters(image, self._well_seen & self._inside, float(counts.sum()))
+        self.unfixed = unfixed_parameters(image, self.well_seen & self._inside, self.counts)
+
+    def sharp(self) -> Array:
+        """`expected`, from the image before it was smoothed."""
+        return self.project(self.estimate) + self._floor * self._factor
+
+    def tables(self) -> Array:
+        """The template, stacked with its change per mm and per radian about its centre."""
+        return stacked(
+            [lambda: self.expected, *(partial(self.project, each) for each in self.motion_images)], self.lines
+        )
+
+    def _neck_mm(self) -> float:
+        """The height about the centre below which the neck begins, from that of the top of the head."""
+        level = ndimage.gaussian_filter(self.image * self.well_seen, 1)
+        areas_mm2 = ((level > EDGE * np.percentile(level[self.support], 90)) & self.support).sum(
+            (0, 1)
+        ) * self.lines.step_mm**2
+        return float(self.places_mm[2, 0, 0][areas_mm2 >= min(CROWN_MM2, areas_mm2.max())].max()) - SKULL_MM
 
     def _update(self, counts: Array, exposure: Array, views: slice) -> None:
         """A damped EM step on some views: x ← x · (Pᵀ w counts + d) / (Pᵀ w expected + d), with w = 1/variance."""
-        model = self.project(self._estimate, views) + self._floor * self._factor[views]
+        model = self.project(self.estimate, views) + self._floor * self._factor[views]
         weight = self._factor[views] / (model + self.background)
         seen, expected = each(
             lambda table: self.lines.backproject(weight * table, views, self._inside[..., 0]),
             [counts[views], exposure[views] * model],
         )
         damping = np.float32(DAMPING) * expected.max()
-        self._estimate *= np.clip((seen + damping) / (expected + damping), *STEP_LIMITS)
+        self.estimate *= np.clip((seen + damping) / (expected + damping), *STEP_LIMITS)
 
     def _support(self) -> Array:
-        blurred = ndimage.gaussian_filter(self._estimate, 6 / self.lines.step_mm)
+        blurred = ndimage.gaussian_filter(self.estimate, 6 / self.lines.step_mm)
         head = ndimage.binary_fill_holes(blurred > EDGE * np.percentile(blurred[self._inside], 95))
         return ndimage.binary_dilation(head, iterations=3) & self._inside
 
@@ -135,7 +158,7 @@ class Template:
         """The image's derivatives, faded out where its edges are those of the grid or the scanner, not the head."""
         few = slice(None, None, SUBSETS)
         seen = self.lines.backproject(exposure[few], few)
-        self._well_seen = seen > EDGE * seen.max()
+        self.well_seen = seen > EDGE * seen.max()
         core = self.support & ndimage.binary_erosion(self._inside, iterations=3)
         trust = ndimage.gaussian_filter(core * np.clip(6 * seen / seen.max() - 0.5, 0, 1), 1)
         taps = np.array([1, -9, 45, 0, -45, 9, -1]) / (60 * self.lines.step_mm)  # minus the slope, to sixth order

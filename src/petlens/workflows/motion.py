@@ -18,8 +18,9 @@ from petlens.model.system import SystemModel
 from petlens.tracking import clock
 from petlens.tracking.joining import join
 from petlens.tracking.regression import PUBLISHED, Samples, during, leave_one_out_mm
+from petlens.tracking.rows import in_rows, needed_edges_s
 from petlens.tracking.safe import safe, steady_components
-from petlens.tracking.sinograms import SURROGATES, Frames, short_frames
+from petlens.tracking.sinograms import SURROGATES, Frames, centre_of_counts, short_frames
 from petlens.tracking.tracker import Track, track
 from petlens.workflows.arguments.inputs import ImageLike, Inputs, LabelsLike, NormLike, PosesLike, ScanLike
 from petlens.workflows.arguments.options import MotionOptions
@@ -30,6 +31,8 @@ from petlens.workflows.steps.sparse_poses import SparsePoses, check_clock, in_sc
 
 ESTIMATORS = PUBLISHED | {"safe": safe}
 REFERENCE_S = 10.0
+CHECKED_S, FEWEST_CHECKED = 1.0, 6  # given poses are compared with the track's means over this long, or this many
+ROUNDING = 12  # decimals, so that a head that did not move has poses of exactly 0
 ELSEWHERE_MM = 60.0  # labels this far from the counts are in another space
 
 
@@ -37,25 +40,35 @@ def signals_for(frames: Frames, method: str, surrogate: str) -> Array:
     return steady_components(frames) if (method, surrogate) == ("safe", "pca") else SURROGATES[surrogate](frames)
 
 
-def _tracked(
-    scan: Scan, frames: Frames, measured: Track, given: SparsePoses | None, points_mm: Array, judge: Judge
-) -> MotionResult:
-    poses, unfixed = measured.smoothed(), [PARAMETERS[each] for each in measured.unfixed]
-    assert poses.tracked is not None
-    if given is None:
-        start_s = float(poses.onset_s[poses.tracked][0])
-        window_s = (start_s, start_s + REFERENCE_S) if start_s >= REFERENCE_S else (0.0, REFERENCE_S)
-        facts = {"Reference position": mean_position(window_s[0], min(window_s[1], scan.duration_s))}
-        return MotionResult(poses.relative_to(*window_s), "track", points_mm, facts=facts, unfixed=unfixed)
-    centred = measured.about_centre(poses)
-    agreement = clock.compare(
-        frames.edges_s, centred.parameters, poses.tracked, measured.about_centre(given.poses), True
+def _joined(scan: Scan, measured: Track, path: Poses, given: SparsePoses, judge: Judge) -> tuple[Poses, str]:
+    """The path with the given poses joined to it, once they are found to agree; and what was found of their clock."""
+    even = in_rows(
+        path, scan.frame_edges_s(max(min(CHECKED_S, scan.duration_s / FEWEST_CHECKED), scan.block_ms / 1000))
     )
-    checked = check_clock(given, agreement, scan.duration_s, judge)
-    inside = in_scan(given.poses, scan.duration_s)
-    judge.accept(examine_rows(inside, centred, frames.edges_s, measured.centre_mm))
-    joined = join(measured, poses, inside).smoothed()
-    return MotionResult(joined, "track", points_mm, inside, remarks=[checked], unfixed=unfixed)
+    assert even.tracked is not None
+    agreement = clock.compare(even.edges_s, even.parameters, even.tracked, measured.about_centre(given.poses), True)
+    checked, inside = check_clock(given, agreement, scan.duration_s, judge), in_scan(given.poses, scan.duration_s)
+    judge.accept(examine_rows(inside, even, measured.centre_mm))
+    return join(measured, path, inside).smoothed(), checked
+
+
+def _tracked(
+    scan: Scan, measured: Track, given: SparsePoses | None, frame_s: float | None, points_mm: Array, judge: Judge
+) -> MotionResult:
+    path, unfixed = measured.smoothed(), [PARAMETERS[each] for each in measured.unfixed]
+    if given is not None:
+        path, checked = _joined(scan, measured, path, given, judge)
+    poses = measured.in_scanner(in_rows(path, needed_edges_s(path) if frame_s is None else scan.frame_edges_s(frame_s)))
+    if given is not None:
+        inside = in_scan(given.poses, scan.duration_s)
+        return MotionResult(poses, "track", points_mm, inside, remarks=[checked], unfixed=unfixed)
+    start_s = float(path.onset_s[path.tracked][0])
+    window_s = start_s, min(start_s + REFERENCE_S, scan.duration_s)
+    poses = poses.composed(np.eye(4), np.linalg.inv(measured.in_scanner(path).mean_over(*window_s)))
+    poses = replace(poses, parameters=poses.parameters.round(ROUNDING))
+    return MotionResult(
+        poses, "track", points_mm, facts={"Reference position": mean_position(*window_s)}, unfixed=unfixed
+    )
 
 
 def _regressed(
@@ -82,20 +95,23 @@ def _regressed(
 def _estimated(
     model: SystemModel, given: SparsePoses | None, options: MotionOptions, points_mm: Array | None, judge: Judge
 ) -> MotionResult:
-    scan, method, frames = model.scan, options.method, short_frames(model.scan, options.frame_s)
-    if points_mm is None or np.linalg.norm(points_mm.mean(0) - frames.centre_mm) > ELSEWHERE_MM:
-        points_mm = brain_points_mm(frames.centre_mm)
-    if method in ESTIMATORS:
-        assert given is not None
-        return _regressed(scan, frames, given, method, options.surrogate, points_mm, judge)
-    try:
-        measured = track(model, frames)
-    except InputError as error:
-        if method == "track" or given is None:
-            raise
-        result = _regressed(scan, frames, given, "safe", options.surrogate, points_mm, judge)
-        return replace(result, remarks=[f"The safe regression is used, because {error}.", *result.remarks])
-    return _tracked(scan, frames, measured, given, points_mm, judge)
+    scan, method, remarks = model.scan, options.method, []
+    centre_mm = centre_of_counts(scan, scan.blocks())
+    if points_mm is None or np.linalg.norm(points_mm.mean(0) - centre_mm) > ELSEWHERE_MM:
+        points_mm = brain_points_mm(centre_mm)
+    if method not in ESTIMATORS:
+        try:
+            measured = track(model)
+        except InputError as error:
+            if method == "track" or given is None:
+                raise
+            method, remarks = "safe", [f"The safe regression is used, because {error}."]
+        else:
+            return _tracked(scan, measured, given, options.frame_s, points_mm, judge)
+    assert given is not None
+    frames = short_frames(scan, options.regression_frame_s)
+    result = _regressed(scan, frames, given, method, options.surrogate, points_mm, judge)
+    return replace(result, remarks=remarks + result.remarks)
 
 
 def find_poses(
@@ -114,7 +130,8 @@ def find_poses(
     if not series_paths and (options.mr_start_s is not None or options.tr_s is not None):
         raise InputError("the MR start and TR go with `mr`, or with a PoseFile")
     scan, inputs, judge = model.scan, Inputs(), Judge.trusting(options.trust)
-    scan.frame_edges_s(options.frame_s)
+    if options.frame_s is not None:
+        scan.frame_edges_s(options.frame_s)
     given = None if poses is None else SparsePoses(inputs.poses(poses))
     if series_paths:
         series = read_mr(series_paths, options.tr_s)
@@ -147,7 +164,7 @@ def motion(
     mr_start_s: float | None = None,
     tr_s: float | None = None,
     method: str = MotionOptions.method,
-    frame_s: float = MotionOptions.frame_s,
+    frame_s: float | None = MotionOptions.frame_s,
     surrogate: str = MotionOptions.surrogate,
     hardware: ImageLike | None = None,
     norm: NormLike | None = None,
@@ -155,7 +172,7 @@ def motion(
     reference_s: tuple[float, float] | None = None,
     trust: Sequence[str] = (),
 ) -> MotionResult:
-    """Estimate the head's pose in every frame of a scan.
+    """Estimate the head's pose throughout a scan.
 
     Args:
         scan: any file of the scan, or a loaded one.
@@ -165,7 +182,8 @@ def motion(
         tr_s: the time per MR volume, in place of the files'.
         method: `track` needs no poses; `nearest`, `interpolate`, `linear`, `rbf` and `safe` do. `auto` tracks,
             joins any poses given, and turns to `safe` if the counts are too few.
-        frame_s: the length of a frame.
+        frame_s: the length of even rows. Without it, the tracker's are as short as the motion needs, and the
+            other methods' last 1 s.
         surrogate: what the regressions use: `pca`, `rate` or `moments`.
         hardware: the attenuation of the bed and coils. Without it, the tracker learns their shadow from the events.
         norm: the vendor's norm file.

@@ -70,7 +70,7 @@ def run(
     mr_start_s: float | None = None,
     tr_s: float | None = None,
     method: str = MotionOptions.method,
-    frame_s: float = MotionOptions.frame_s,
+    frame_s: float | None = MotionOptions.frame_s,
     surrogate: str = MotionOptions.surrogate,
     reference_s: tuple[float, float] | None = None,
     reference_region: Sequence[str] = (),

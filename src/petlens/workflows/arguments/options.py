@@ -15,7 +15,7 @@ METHODS = ("auto", "track", *PUBLISHED, "safe")
 @dataclass
 class MotionOptions:
     method: str = "auto"
-    frame_s: float = 1.0
+    frame_s: float | None = None
     surrogate: str = "pca"
     mr_start_s: float | None = None
     tr_s: float | None = None
@@ -27,6 +27,10 @@ class MotionOptions:
             if value not in known:
                 raise InputError(f"unknown {name} {value!r}: choose from {', '.join(known)}")
         self.trust = Judge.trusting(self.trust).trusted
+
+    @property
+    def regression_frame_s(self) -> float:
+        return 1.0 if self.frame_s is None else self.frame_s
 
 
 @dataclass(kw_only=True)

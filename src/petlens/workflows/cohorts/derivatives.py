@@ -140,7 +140,7 @@ def _summary(result: RunResult) -> dict[str, Any]:
     movements, table = result.motion.movements, result.detect.table.dropna(subset="hidden_contrast")
     typical = table[is_active(table["uptake"].to_numpy(), table["name"])][["hidden_contrast", "dose_kept"]].median()
     return {
-        "mean_displacement_mm": float(movements.displacement_mm.mean()),
+        "mean_displacement_mm": movements.mean_displacement_mm,
         "max_displacement_mm": float(movements.displacement_mm.max()),
         "needs_correction": int(movements.needs_correction),
         "prompts": sum(result.recon.sidecar["Prompts"]),

@@ -21,10 +21,10 @@ from petlens.workflows.results.base import Result
 
 @dataclass(eq=False)
 class MotionResult(Result):
-    """The head's pose in every frame.
+    """The head's pose throughout the scan.
 
     Attributes:
-        poses: a row per frame.
+        poses: rows that cover the scan. The tracker's differ in length, unless `frame_s` was given.
         method: the one that was used.
         given: the given or MR poses that fall in the scan, if any.
         leave_one_out_mm: for a regression, its MMD at given poses that it was not trained on.
@@ -64,7 +64,7 @@ class MotionResult(Result):
             files["mr_pose.tsv" if self.reference else "given_pose.tsv"] = partial(write_pose_table, poses=self.given)
         summary = {
             "method": self.method,
-            "mean_displacement_mm": float(movements.displacement_mm.mean()),
+            "mean_displacement_mm": movements.mean_displacement_mm,
             "max_displacement_mm": float(movements.displacement_mm.max()),
             "blur_mm": movements.blur_mm,
             "needs_correction": movements.needs_correction,
@@ -77,7 +77,9 @@ class MotionResult(Result):
     def _describe(self) -> list[Section]:
         from petlens.report.motion import motion_section
 
-        section = motion_section(self.movements, self.given, self.method, self.options.surrogate, self.options.frame_s)
+        section = motion_section(
+            self.movements, self.given, self.method, self.options.surrogate, self.options.regression_frame_s
+        )
         if self.unfixed:
             section.verdict += (
                 f" The object's shape cannot fix {', '.join(self.unfixed)}, so no such motion was measured."
