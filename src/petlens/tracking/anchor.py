@@ -24,7 +24,7 @@ NOISE_FLOOR = 0.02  # of the mean trues per bin: keeps bins where the template i
 HELD = 1e4  # the weight that holds an unfixed parameter at zero, over that of the data on it
 TERMS = 7  # the gain and the six motions. The last channel of a row holds √W
 GAIN_SIGMAS = 7.0  # the least ratio of a span's trues to their noise, since its motion is divided by them
-NECK_WEIGHT = 0.01  # of a line through the neck, which follows the head only in part. It still enters the template
+LEAST_WEIGHT = 0.01  # of a line that is not trusted. It still enters the template
 NECK_RADIUS_MM, NECK_RAMP_MM = 45.0, 15.0
 USUAL = np.eye(6) / 1.25  # the correction of a step, until it is measured
 PROBE_MM, PROBED_PROMPTS = 0.8, 2e6  # so many events measure the response to such a move to 2%
@@ -70,7 +70,7 @@ class Anchor:
         levels, gains = rows[::SAMPLED, 0].clip(0), bins.gain[::SAMPLED]
         self.gain = trues / (SAMPLED * float(np.dot(levels, gains)) + 1e-20)
         floor = NOISE_FLOOR * trues / (SAMPLED * float(np.dot(levels > 0, gains)) + 1e-20)
-        shares = self._beyond_neck()
+        shares = self._trust()
         gram, self._of_randoms = np.zeros((TERMS, TERMS)), np.zeros(TERMS)
         if self._moments is not None:
             timed, crossings = self._timed[:-1], Crossings.of(lines, bins.binning.bundles, to_head, odd=True)
@@ -99,11 +99,14 @@ class Anchor:
         self._per_random = self._of_randoms[0] / (gram[0, 0] + 1e-60)  # the gain that one random would be taken for
         self._typical_noise = self.gain + randoms * self._per_random
 
-    def _beyond_neck(self) -> Array:
-        """For each plane, the root of the weight that it keeps: less if its lines pass through the neck."""
+    def _trust(self) -> Array:
+        """For each plane, the root of the weight that it keeps: less near the scanner's ends, and in the neck.
+
+        That follows the head only in part.
+        """
         bundles, neck_mm = self.bins.binning.bundles, self.pose[2, 3] + self.template.neck_mm
         above_mm = bundles.heights_mm - NECK_RADIUS_MM * np.abs(bundles.plane_slopes) - neck_mm
-        return np.sqrt(np.clip(0.5 + above_mm / NECK_RAMP_MM, NECK_WEIGHT, 1)).astype(np.float32)
+        return np.sqrt((np.minimum(0.5 + above_mm / NECK_RAMP_MM, self.bins.within_ends)).clip(LEAST_WEIGHT, 1)).astype(np.float32)
 
     def steps(self, counted: Counted) -> tuple[Array, Array, Array]:
         """For each span: the small motion before the anchor's pose, its covariance, and the solution that it is from.

@@ -16,6 +16,7 @@ VIEWS, BIN_MM, OFFSETS = 42, 4.17, 72  # 30 cm across, in bins about as wide as 
 SLOPE_STEP, MOST_SLOPES = 0.12, 11  # finer steps fix no pose better by over 2%
 TEMPLATE_MM, TEMPLATE_CELLS = 3.2, 86
 TEMPLATE_SLACK_MM = 25.0  # the template is centred on the scanner along the axis, unless the head lies further off
+ENDS_MM = 20.0  # the rings this near an end depart most from their geometric efficiency
 CELL = 6  # bins along each side of a cell in which misfit is judged
 SHADOW_PRIOR_COUNTS = 300  # as if the shadow of unknown hardware were known to be within 6%
 
@@ -86,6 +87,13 @@ class Bins:
         view, offset, _ = np.ix_(*(np.arange(size) // CELL for size in self.binning.shape))
         cells = (view * (offset.max() + 1) + offset) * (levels.max() + 1) + levels
         return np.append(cells, cells.max() + 1).astype(np.uint16)
+
+    @cached_property
+    def within_ends(self) -> Array:
+        """For each plane, a weight that falls to 0 as its lines come to end in the outermost rings."""
+        bundles = self.binning.bundles
+        inside_mm = [np.minimum(part - part[0], part[-1] - part) for part in np.split(bundles.heights_mm, bundles.starts[1:-1])]
+        return np.clip((np.concatenate(inside_mm) / ENDS_MM) ** 2, 0, 1)
 
     @cached_property
     def controls(self) -> Array:
