@@ -139,7 +139,7 @@ COMMANDS = {  # an exclamation mark makes an option required
     "demo": ("start here: simulate a scan, analyse it and write a report", "--output"),
     "info": ("count a scan's events", f"scan --json {SCAN}"),
     "motion": (
-        "find the head's pose in every frame",
+        "find the head's pose throughout a scan",
         f"scan --output! {FOREIGN} {TRACKING} --hardware --norm --labels --trust {SCAN}",
     ),
     "recon": (

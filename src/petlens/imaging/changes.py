@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from itertools import combinations_with_replacement
 
 import numpy as np
+from scipy import ndimage
 
 from petlens.core.compute import Array
 
@@ -13,6 +14,12 @@ HEAD_RADIUS_MM = np.float32(80)
 def polynomials(places: Array) -> list[Array]:
     """The 19 products of one to three coordinates."""
     return [np.prod(axes, axis=0) for degree in (1, 2, 3) for axes in combinations_with_replacement(places, degree)]
+
+
+def slopes_back(image: Array, step_mm: float) -> list[Array]:
+    """Minus an image's gradient, to sixth order: how each voxel changes per mm that the object moves."""
+    taps = np.array([1, -9, 45, 0, -45, 9, -1]) / (60 * step_mm)
+    return [ndimage.correlate1d(image, taps, axis, mode="nearest") for axis in range(3)]
 
 
 def rigid_motions(gradient: Iterable[Array], places: Array) -> list[Array]:

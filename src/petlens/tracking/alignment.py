@@ -13,7 +13,7 @@ from scipy import ndimage
 
 from petlens.core.compute import Array, each
 from petlens.core.poses import LEVERS_MM, SURFACE_MM, move, to_matrices
-from petlens.imaging.changes import rigid_motions
+from petlens.imaging.changes import rigid_motions, slopes_back
 from petlens.tracking.template import Template
 
 NOISE_MM, LOCAL_MM = 3.2, 8.0  # standard deviations: of the smoothing against noise, and of a neighbourhood
@@ -69,14 +69,14 @@ def _step(box: _Box, first: Array, second: Array) -> tuple[Array, Array]:
     With m the mean image, it solves  first − second = α m + θ · ∂m/∂θ,  where α is constant in each neighbourhood. The
     derivatives of one fold are tested against the other's, or their noise would shrink θ.
     """
-    means, taps = (first + second) / 2, np.array([1, -8, 0, 8, -1]) / (-12 * box.step_mm)
+    means = (first + second) / 2
     mean = means.mean(0)
     energy = box.blurred(mean**2, LOCAL_MM) + np.float32(1e-6)
 
     def detail(image: Array) -> Array:
         return image - mean * box.blurred(mean * image, LOCAL_MM) / energy
 
-    gradients = ([detail(ndimage.correlate1d(image, taps, axis))[box.used] for axis in range(3)] for image in means)
+    gradients = ([detail(slope)[box.used] for slope in slopes_back(image, box.step_mm)] for image in means)
     one, other = (
         np.array(rigid_motions(each, box.places_mm[:, box.used])) / LEVERS_MM[:, None].astype("f4")
         for each in gradients

@@ -106,7 +106,9 @@ class Anchor:
         """
         bundles, neck_mm = self.bins.binning.bundles, self.pose[2, 3] + self.template.neck_mm
         above_mm = bundles.heights_mm - NECK_RADIUS_MM * np.abs(bundles.plane_slopes) - neck_mm
-        return np.sqrt((np.minimum(0.5 + above_mm / NECK_RAMP_MM, self.bins.within_ends)).clip(LEAST_WEIGHT, 1)).astype(np.float32)
+        return np.sqrt((np.minimum(0.5 + above_mm / NECK_RAMP_MM, self.bins.within_ends)).clip(LEAST_WEIGHT, 1)).astype(
+            np.float32
+        )
 
     def steps(self, counted: Counted) -> tuple[Array, Array, Array]:
         """For each span: the small motion before the anchor's pose, its covariance, and the solution that it is from.

@@ -92,7 +92,9 @@ class Bins:
     def within_ends(self) -> Array:
         """For each plane, a weight that falls to 0 as its lines come to end in the outermost rings."""
         bundles = self.binning.bundles
-        inside_mm = [np.minimum(part - part[0], part[-1] - part) for part in np.split(bundles.heights_mm, bundles.starts[1:-1])]
+        inside_mm = [
+            np.minimum(part - part[0], part[-1] - part) for part in np.split(bundles.heights_mm, bundles.starts[1:-1])
+        ]
         return np.clip((np.concatenate(inside_mm) / ENDS_MM) ** 2, 0, 1)
 
     @cached_property

@@ -51,32 +51,21 @@ def _calm_blocks(model: SystemModel, bursts: list[Array], searched: list[Array])
     return np.concatenate([bursts[row] for row in np.sort(rows[np.argsort(nearest)[:count]])])
 
 
-def _tables(bins: Bins, lots: list[tuple[Array, Array]]) -> tuple[Array, Array]:
-    """The trues and their exposure in the template's frame, from some lots of blocks, each with the head's pose."""
-    device, model, centre = backend(), bins.model, translation(bins.lines.centre_mm)
-    tables, trues = Residuals(bins).moving, bins.gain / bins.gain.sum()
+def _tables(bins: Bins, lots: list[tuple[Array, Array]]) -> tuple[Array, Array, float] | None:
+    """From some lots of blocks, each with the head's pose: the trues and their exposure in the template's frame.
 
+    Also returns the randoms for each true. None if the trues are too few.
+    """
+    device, model, tables, randoms = backend(), bins.model, Residuals(bins).moving, 0.0
     for pose, blocks in lots:
-        values = np.empty((bins.binning.size, 2), np.float32)
-        values[:, 0] = bins.binning.histogram(model.scan, blocks) - np.float32(model.randoms_in(blocks)) * bins.randoms
-        values[:, 1] = trues * max(values[:, 0].sum(), 1)
-        at = Crossings.of(
-            bins.lines, bins.binning.bundles, np.linalg.inv(about(to_matrices(pose), centre[:3, 3]))[None]
-        )
+        randoms += (own := model.randoms_in(blocks)) * bins.random_share
+        trues = bins.binning.histogram(model.scan, blocks) - np.float32(own) * bins.randoms
+        values = np.stack([trues, bins.gain * (max(trues.sum(), 1) / bins.gain.sum())], -1)
+        to_head = np.linalg.inv(about(to_matrices(pose), bins.lines.centre_mm))
+        at = Crossings.of(bins.lines, bins.binning.bundles, to_head[None])
         device.add_planes(tables, at, values.reshape(*bins.binning.shape, 2))
     counts, exposure = np.moveaxis(device.get(tables), -1, 0).copy()
-    return counts, exposure
-
-
-def _template(bins: Bins, lots: list[tuple[Array, Array]], like: Template | None = None) -> Template | None:
-    """From the same, afresh but for the smooth factor of a template `like` it. None if the counts are too few."""
-    counts, exposure = _tables(bins, lots)
-    randoms = sum(bins.model.randoms_in(blocks) for _, blocks in lots) * bins.random_share
-    if not enough(trues := float(counts.sum()), randoms):
-        return None
-    template = Template(bins.lines, counts, exposure, randoms / trues, like)
-    template.fit(counts, exposure)
-    return template
+    return (counts, exposure, randoms / total) if enough(total := float(counts.sum()), randoms) else None
 
 
 def _counts(template: Template, residuals: Residuals) -> tuple[Array, Array]:
@@ -93,15 +82,13 @@ class Matched:
     misfits: Misfits
 
     @classmethod
-    def of(cls, times: Poses, matches: dict[int, Match], centre_mm: Array) -> "Matched":
+    def of(cls, edges_s: Array, matches: dict[int, Match], centre_mm: Array) -> "Matched":
         if not matches:
             raise InputError(TOO_FEW)
-        rows, count = sorted(matches), len(times)
+        rows, count = sorted(matches), len(edges_s) - 1
         found, covariance = np.tile(translation(centre_mm), (count, 1, 1)), np.tile(np.eye(6), (count, 1, 1))
         found[rows], covariance[rows] = [matches[n].pose for n in rows], [matches[n].covariance for n in rows]
-        still = Poses(
-            times.onset_s, times.duration_s, np.zeros((count, 6)), covariance, np.isin(np.arange(count), rows)
-        )
+        still = Poses(edges_s[:-1], np.diff(edges_s), np.zeros((count, 6)), covariance, np.isin(np.arange(count), rows))
         misfits = Misfits(*np.moveaxis(np.array([matches[n].cells for n in rows]), 1, 0))
         return cls(still.composed(translation(-centre_mm) @ found, np.eye(4)), misfits)
 
@@ -194,43 +181,39 @@ def _with_shadow(bins: Bins, old: Template, new: list[Template], totals: list[Re
     return bins.with_shadow(residual - expected * (after - before) / (before + 1e-20), expected)
 
 
-def _pair_for(bins: Bins, whole: Template, bursts: list[Array], poses: Array) -> tuple[list[Template], Array]:
-    """The two templates of one phase, from its bursts at their (n, 6) poses; and each burst's fold."""
+def _pair_for(bins: Bins, whole: Template, bursts: list[Array], poses: Array) -> list[Template]:
+    """The two templates of one phase, from its bursts at their (n, 6) poses.
+
+    That of the `whole` scan stands in if the counts are too few.
+    """
     prompts, fold = np.array([bins.model.scan.prompts_in(blocks) for blocks in bursts]), _folds(len(bursts))
 
     def made(own: Array) -> Template | None:
         places = shared_anchors(poses[own], prompts[own], PHASE_REACH_MM, np.inf) if len(own) else []
-        return _template(
-            bins, [(pose, np.concatenate([bursts[row] for row in own[part]])) for pose, part in places], whole
-        )
+        tables = _tables(bins, [(pose, np.concatenate([bursts[row] for row in own[part]])) for pose, part in places])
+        return None if tables is None else Template(bins.lines, *tables, whole)
 
     one, other = each(made, [np.flatnonzero(fold == number) for number in range(2)])
-    return [one or other or whole, other or one or whole], fold
+    return [one or other or whole, other or one or whole]
 
 
 def learn(model: SystemModel, edges_s: Array, bursts: list[Array]) -> Learned:
     """From the blocks between some edges. They are read once, or twice if the tracer's pattern changes."""
-    searched, times = (
-        _read(model.scan, bursts, SEARCH_PROMPTS),
-        Poses(edges_s[:-1], np.diff(edges_s), np.zeros((len(bursts), 6))),
-    )
-    calm = _calm_blocks(model, bursts, searched)
+    calm = _calm_blocks(model, bursts, searched := _read(model.scan, bursts, SEARCH_PROMPTS))
     bins = Bins.around(model, calm_mm := centre_of_counts(model.scan, calm))
-    if (first := _template(bins, [(np.zeros(6), calm)])) is None:
+    if (tables := _tables(bins, [(np.zeros(6), calm)])) is None:
         raise InputError(TOO_FEW)
-    matches, totals = _search(Anchors(bins, first), searched, calm_mm)
-    matched = Matched.of(times, matches, bins.lines.centre_mm)
-    firsts = np.append(0, matched.rows[matched.misfits.phases()[1:]])
-    phase, fold, pair = (
-        np.searchsorted(firsts, np.arange(len(bursts)), "right") - 1,
-        _folds(len(bursts)),
-        _fitted(first, totals),
-    )
+    matches, totals = _search(Anchors(bins, first := Template(bins.lines, *tables)), searched, calm_mm)
+    matched, pair = Matched.of(edges_s, matches, bins.lines.centre_mm), _fitted(first, totals)
     bins, rough = _with_shadow(bins, first, pair, totals, matched), smooth(matched.poses, rounds=0)
-    if len(firsts) == 1:
+    phases = np.split(np.arange(len(bursts)), matched.rows[matched.misfits.phases()[1:]])
+    phase = np.repeat(np.arange(len(phases)), list(map(len, phases)))
+    fold = np.concatenate([_folds(len(rows)) for rows in phases])
+    if len(phases) == 1:
         return Learned(bins, [pair], phase, fold, matched, rough)
-    read, pairs = _read(model.scan, bursts, PHASES_PROMPTS), []
-    for rows in progress(np.split(np.arange(len(bursts)), firsts[1:]), len(firsts), "Following the tracer"):
-        own, fold[rows] = _pair_for(bins, pair[0], [read[row] for row in rows], rough.parameters[rows])
-        pairs.append(own)
+    read = _read(model.scan, bursts, PHASES_PROMPTS)
+    pairs = [
+        _pair_for(bins, pair[0], [read[row] for row in rows], rough.parameters[rows])
+        for rows in progress(phases, len(phases), "Following the tracer")
+    ]
     return Learned(bins, pairs, phase, fold, matched, rough)

@@ -13,7 +13,7 @@ from scipy import ndimage
 
 from petlens.core.compute import Array, each, kernel, shares
 from petlens.core.volume import Volume
-from petlens.imaging.changes import rigid_motions
+from petlens.imaging.changes import rigid_motions, slopes_back
 from petlens.imaging.symmetry import unfixed_parameters
 from petlens.operators.backend import backend
 from petlens.operators.lines import ALL, LineGrid
@@ -82,9 +82,9 @@ class Template:
     """
 
     def __init__(
-        self, lines: LineGrid, counts: Array, exposure: Array, background: float, like: "Template | None"
+        self, lines: LineGrid, counts: Array, exposure: Array, background: float, like: "Template | None" = None
     ) -> None:
-        """An even image that gives as many counts. `fit` makes it the head."""
+        """Fitted from an even image that gives as many counts, and from the factor of a template `like` it."""
         self.lines, self.background = lines, np.float32(background + LEAST_BACKGROUND)
         self.places_mm = lines.cube.coordinates_mm() - lines.centre_mm.astype(np.float32)[:, None, None, None]
         self._inside = np.hypot(*self.places_mm[:2]) < lines.offsets_mm[-1] - lines.step_mm
@@ -92,6 +92,7 @@ class Template:
         self._floor = np.float32(FLOOR * counts.sum() / exposure.sum())
         self.estimate = self._inside.astype(np.float32)
         self.estimate *= counts.sum() / (exposure * self.project(self.estimate)).sum()
+        self.fit(counts, exposure)
 
     def project(self, image: Array, views: slice = ALL) -> Array:
         table = self.lines.project(image, views)
@@ -126,9 +127,8 @@ class Template:
 
     def tables(self) -> Array:
         """The template, stacked with its change per mm and per radian about its centre."""
-        return stacked(
-            [lambda: self.expected, *(partial(self.project, each) for each in self.motion_images)], self.lines
-        )
+        changes = (partial(self.project, image) for image in self.motion_images)
+        return stacked([lambda: self.expected, *changes], self.lines)
 
     def _neck_mm(self) -> float:
         """The height about the centre below which the neck begins, from that of the top of the head."""
@@ -161,6 +161,4 @@ class Template:
         self.well_seen = seen > EDGE * seen.max()
         core = self.support & ndimage.binary_erosion(self._inside, iterations=3)
         trust = ndimage.gaussian_filter(core * np.clip(6 * seen / seen.max() - 0.5, 0, 1), 1)
-        taps = np.array([1, -9, 45, 0, -45, 9, -1]) / (60 * self.lines.step_mm)  # minus the slope, to sixth order
-        gradient = [ndimage.correlate1d(self.image, taps, axis, mode="nearest") * trust for axis in range(3)]
-        return rigid_motions(gradient, self.places_mm)
+        return rigid_motions([slope * trust for slope in slopes_back(self.image, self.lines.step_mm)], self.places_mm)
