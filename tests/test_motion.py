@@ -10,6 +10,7 @@ from scipy import ndimage, signal
 import petlens
 from petlens.cli import main
 from petlens.core.poses import LEVERS_MM, brain_points_mm, displacement_mm, move, to_matrices, translation
+from petlens.core.scan import Scan
 from petlens.imaging.realignment import Realigner
 from petlens.imaging.resampling import coarsen, smooth
 from petlens.io.images.mr import MrSeries, read_mr
@@ -138,6 +139,27 @@ def test_time_of_flight_tightens_the_track(tmp_path):
         errors.append(np.median(track(petlens.SystemModel.of(scan)).measured.standard_errors, axis=0))
     assert np.mean(errors[0] / errors[1]) < 0.95
     assert displacement_mm(timed.matrices[2], simulation.poses.mean_over(3, 4.5), POINTS_MM) < 2
+
+
+def test_a_file_in_long_blocks_is_tracked_throughout(moving):
+    """As a PETSIRD file may be. All events of a block share one time."""
+    fine = petlens.read_scan(moving / "scan.l")
+
+    class Coarse(Scan):
+        def read(self, blocks, delayed=False):
+            events = fine.read(np.concatenate([fine.blocks(2 * each, 2 * each + 2) for each in blocks]), delayed)
+            counts = (self.delayeds if delayed else self.prompts)[blocks]
+            return replace(events, times_s=self.times_s(blocks), counts=counts)
+
+    firsts = fine.first_blocks(np.arange(0, 30.0, 2))
+    counts = (np.add.reduceat(each, firsts) for each in (fine.prompts, fine.delayeds))
+    poses = petlens.motion(Coarse(fine.scanner, np.arange(0, 30_000, 2000), *counts, 2000, 30.0), frame_s=2).poses
+    assert poses.tracked.all()
+    assert mmd_mm(poses.parameters, true_poses(moving).parameters.reshape(15, 2, 6).mean(1), POINTS_MM) < 1
+
+
+def test_a_still_head_stays_exactly_where_it_is(still):
+    assert not petlens.motion(still / "scan.l").poses.parameters.any()
 
 
 def test_inverted_poses_are_caught_by_the_tracker(moving):

@@ -122,8 +122,12 @@ class Scan(ABC):
 
     def blocks(self, start_s: float = 0.0, stop_s: float = np.inf) -> Array:
         """The blocks whose middle lies in the window. Adjoining windows share none and miss none."""
-        edges_ms = np.ceil(np.clip([start_s, stop_s], -1, self.duration_s + 1) * 1000 - self.block_ms / 2 - 1e-6)
-        return np.arange(*np.searchsorted(self.start_ms, edges_ms.astype(self.start_ms.dtype)), dtype=np.int32)
+        return np.arange(*self.first_blocks(np.array([start_s, stop_s])), dtype=np.int32)
+
+    def first_blocks(self, times_s: Array) -> Array:
+        """For each time, the first block whose middle does not come before it."""
+        edges_ms = np.ceil(np.clip(times_s, -1, self.duration_s + 1) * 1000 - self.block_ms / 2 - 1e-6)
+        return np.searchsorted(self.start_ms, edges_ms.astype(self.start_ms.dtype))
 
     def window_s(self, start_s: float | None, stop_s: float | None) -> tuple[float, float]:
         """A window that a user asks for, cut to the data."""

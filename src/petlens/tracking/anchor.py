@@ -9,28 +9,35 @@ import threading
 
 import numpy as np
 
-from petlens.core.compute import Array, each, kernel
+from petlens.core.compute import Array, each
 from petlens.core.poses import LEVERS_MM, to_matrices, translation
 from petlens.operators.backend import backend
 from petlens.operators.crossings import Crossings
-from petlens.operators.lanes import WIDTH, filled, load, load_within, prefetch, store, store_folded
 from petlens.operators.moving import as_sinogram
 from petlens.operators.stacks import ADDED_CHANNELS, READ_CHANNELS
 from petlens.tracking.bins import Bins, Counted
+from petlens.tracking.scoring import (
+    TERMS,
+    count_cells,
+    gram_of,
+    score,
+    score_moments,
+    unexplained,
+    whiten,
+    whiten_moments,
+)
 from petlens.tracking.template import Template
 from petlens.tracking.timing import moment_tables, pivots_mm, variances_mm2
 
 NOISE_FLOOR = 0.02  # of the mean trues per bin: keeps bins where the template is empty from outweighing the head
 HELD = 1e4  # the weight that holds an unfixed parameter at zero, over that of the data on it
-TERMS = 7  # the gain and the six motions. The last channel of a row holds √W
 GAIN_SIGMAS = 7.0  # the least ratio of a span's trues to their noise, since its motion is divided by them
 LEAST_WEIGHT = 0.01  # of a line that is not trusted. It still enters the template
 NECK_RADIUS_MM, NECK_RAMP_MM = 45.0, 15.0
 USUAL = np.eye(6) / 1.25  # the correction of a step, until it is measured
 PROBE_MM, PROBED_PROMPTS = 0.8, 2e6  # so many events measure the response to such a move to 2%
-RESPONSES = (0.8, 2.0)  # a response beyond these is the noise of too few events
+RESPONSES = (0.6, 2.0)  # a response beyond these is the noise of too few events
 SAMPLED = 11  # every so many bins give the level of the counts, which only sets the weights
-AHEAD = 48  # events, whose rows are fetched in advance
 
 
 class Residuals:
@@ -73,16 +80,16 @@ class Anchor:
         shares = self._trust()
         gram, self._of_randoms = np.zeros((TERMS, TERMS)), np.zeros(TERMS)
         if self._moments is not None:
-            timed, crossings = self._timed[:-1], Crossings.of(lines, bins.binning.bundles, to_head, odd=True)
-            device.read_planes(self._moments, crossings, timed.reshape(*bins.binning.shape, -1))
+            timed, self._odd = self._timed[:-1], Crossings.of(lines, bins.binning.bundles, to_head, odd=True)
+            device.read_planes(self._moments, self._odd, timed.reshape(*bins.binning.shape, -1))
             per_true, per_random = np.multiply(variances_mm2(bins.model.scanner), (self.gain, randoms))
-            pivots = pivots_mm(bins.binning.bundles, lines.centre_mm, pose)
-            self._of_randoms[1:] = _whiten_moments(
+            self._pivots_mm = pivots = pivots_mm(bins.binning.bundles, lines.centre_mm, pose)
+            self._of_randoms[1:] = whiten_moments(
                 timed, rows, pivots, bins.gain, bins.randoms, shares, per_true, per_random
             )
-            gram[1:, 1:] = _gram(timed)[1:TERMS, 1:TERMS]
+            gram[1:, 1:] = gram_of(timed)[1:TERMS, 1:TERMS]
         self._cells = np.zeros((bins.cell_of[-1], READ_CHANNELS), np.float32)  # of B, and of the randoms
-        self._of_randoms += _whiten(
+        self._of_randoms += whiten(
             rows,
             bins.gain,
             bins.randoms,
@@ -92,7 +99,7 @@ class Anchor:
             self._used_cell,
             self._cells,
         )
-        gram += _gram(rows)[:TERMS, :TERMS]
+        gram += gram_of(rows)[:TERMS, :TERMS]
         scale = 1 / np.sqrt(np.outer(np.diag(gram), np.diag(gram)) + 1e-60)
         held = np.isin(np.arange(TERMS), np.add(self.template.unfixed, 1))
         self.inverse = np.linalg.inv(gram * scale + np.diag(np.where(held, HELD, 1e-9))) * scale
@@ -106,9 +113,8 @@ class Anchor:
         """
         bundles, neck_mm = self.bins.binning.bundles, self.pose[2, 3] + self.template.neck_mm
         above_mm = bundles.heights_mm - NECK_RADIUS_MM * np.abs(bundles.plane_slopes) - neck_mm
-        return np.sqrt((np.minimum(0.5 + above_mm / NECK_RAMP_MM, self.bins.within_ends)).clip(LEAST_WEIGHT, 1)).astype(
-            np.float32
-        )
+        weights = np.minimum(0.5 + above_mm / NECK_RAMP_MM, self.bins.within_ends)
+        return np.sqrt(weights.clip(LEAST_WEIGHT, 1), dtype=np.float32)
 
     def steps(self, counted: Counted) -> tuple[Array, Array, Array]:
         """For each span: the small motion before the anchor's pose, its covariance, and the solution that it is from.
@@ -118,9 +124,9 @@ class Anchor:
         the covariance are each scaled to this one's.
         """
         scores = np.empty((len(counted.ends), TERMS))
-        _score(counted.bins, counted.ends, self._rows, scores)
+        score(counted.bins, counted.ends, self._rows, scores)
         if len(self._timed):
-            _score_moments(counted.bins, counted.along_mm, counted.ends, self._timed, scores)
+            score_moments(counted.bins, counted.along_mm, counted.ends, self._timed, scores)
         solutions = (scores - np.outer(counted.randoms, self._of_randoms)) @ self.inverse
         noise = (solutions[:, 0].clip(0) + counted.randoms * self._per_random) / self._typical_noise
         clear = solutions[:, 0] > GAIN_SIGMAS * np.sqrt(noise * self.inverse[0, 0])
@@ -129,15 +135,20 @@ class Anchor:
         scales = (noise + ~clear)[:, None] / gains**2
         return solutions[:, 1:] @ self.correction.T / gains, covariance * scales[..., None], solutions
 
-    def apparent(self, expected: Array) -> Array:
-        """The small motion that the counts of another template would be mistaken for."""
-        trues = as_sinogram(expected, self._crossings) * self.bins.gain * self._rows[:-1, TERMS]
-        solution = (trues @ self._rows[:-1])[:TERMS] @ self.inverse
+    def apparent(self, seen: tuple[Array, Array | None]) -> Array:
+        """The small motion that another template's counts, and their moments if any are used, would be mistaken for."""
+        (expected, moments), rows, timed = seen, self._rows[:-1], self._timed[:-1]
+        trues = as_sinogram(expected, self._crossings) * self.bins.gain
+        scores = ((trues * rows[:, TERMS]) @ rows)[:TERMS]
+        if moments is not None:
+            apart = as_sinogram(moments, self._odd) * self.bins.gain - trues * (timed[:, 0] - self._pivots_mm)
+            scores[1:] += ((apart * timed[:, TERMS]) @ timed)[1:TERMS]
+        solution = scores @ self.inverse
         return self.correction @ solution[1:] / solution[0]
 
     def accept(self, counted: Counted, solution: Array) -> Array:
         """Add a burst to the sums. Returns (3, n): in the wide cells, its residual, expected trues and variance."""
-        _count(counted.bins, self._used_cell, self._counts, cells := np.zeros(len(self._cells) + 1, np.int32))
+        count_cells(counted.bins, self._used_cell, self._counts, cells := np.zeros(len(self._cells) + 1, np.int32))
         self._sums += solution
         self._randoms += (randoms := counted.randoms.sum())
         trues, background = np.maximum(self._cells[:, :TERMS] @ solution, 0), randoms * self._cells[:, TERMS]
@@ -147,7 +158,7 @@ class Anchor:
         """Move the counts that the accepted bursts leave unexplained, and their exposure, to both sums."""
         if self._sums[0] > 0:
             bins, sums = self.bins, self._sums.astype(np.float32)
-            _unexplained(
+            unexplained(
                 self._counts, self._rows, bins.gain, bins.randoms, sums, self._randoms, self._left, residuals.still
             )
             backend().add_planes(residuals.moving, self._crossings, self._left)
@@ -157,8 +168,8 @@ class Anchor:
 class Anchors:
     """A template's tables, and an anchor on them for each thread: fresh pages for each task would stall the others."""
 
-    def __init__(self, bins: Bins, template: Template, correction: Array = USUAL) -> None:
-        self.bins, self.template, self.correction, self._local = bins, template, correction, threading.local()
+    def __init__(self, bins: Bins, template: Template) -> None:
+        self.bins, self.template, self.correction, self._local = bins, template, USUAL, threading.local()
         self._parts = template, template.tables(), moment_tables(template) if bins.timed else None
 
     @property
@@ -182,146 +193,17 @@ class Anchors:
             self.own.place(start @ to_matrices(nudge), max(self.bins.trues_in(counted), 1), float(counted.randoms[0]))
             return self.own.steps(counted)
 
-        (still, covariance, _), *nudged = each(step, [np.zeros(6), *np.diag(nudges)])
+        (still, covariance, _), *nudged = found = each(step, [np.zeros(6), *np.diag(nudges)])
+        if not all(solutions.any() for *_, solutions in found):
+            self.correction = USUAL
+            return
         root = np.linalg.cholesky(covariance[0])
         response = np.linalg.solve(root, (np.vstack([still - each[0] for each in nudged]).T / nudges) @ root)
         values, vectors = np.linalg.eigh((response + response.T) / 2)
         self.correction = root @ (vectors / values.clip(*RESPONSES)) @ vectors.T @ np.linalg.inv(root)
 
-    def apparent(self, pose: Array, tables: list[Array]) -> Array:
-        """(tables, 6): `Anchor.apparent`, for a head at six `pose` parameters about the template's centre."""
+    def apparent(self, pose: Array, seen: list[tuple[Array, Array | None]]) -> Array:
+        """(templates, 6): `Anchor.apparent`, for a head at six `pose` parameters about the template's centre."""
         anchor = self.own
         anchor.place(translation(self.bins.lines.centre_mm) @ to_matrices(pose), 1.0, float(anchor.template.background))
-        return np.array(each(anchor.apparent, tables))
-
-
-def _gram(rows: Array) -> Array:
-    """Of the channels. Two rows side by side fill the processor's vectors, and short sums stay accurate."""
-    pairs, total = rows[: len(rows) // 2 * 2].reshape(-1, 2 * READ_CHANNELS), np.zeros((2 * READ_CHANNELS,) * 2)
-    for start in range(0, len(pairs), 1 << 15):
-        total += np.dot(pairs[start : start + (1 << 15)].T, pairs[start : start + (1 << 15)])
-    return total[:READ_CHANNELS, :READ_CHANNELS] + total[READ_CHANNELS:, READ_CHANNELS:]
-
-
-@kernel
-def _whiten(
-    rows: Array, gains: Array, pattern: Array, shares: Array, levels: tuple, cell_of: Array, used: Array, cells: Array
-) -> Array:
-    """Turn the template's rows into √W B and √W, for the `levels` of gain, floor and randoms. Returns BᵀW `pattern`.
-
-    B and that pattern of the randoms are summed by cell, over the bins that count. The others' `used` cell is the last.
-    """
-    f, total, (gain, floor, randoms) = np.float32, np.zeros(TERMS), levels
-    weights, count = np.empty((4, max(len(shares), WIDTH)), f), np.uint64(len(shares))
-    for start in range(0, len(rows), len(shares)):
-        first, partial = np.uint64(start), filled(0)
-        for k in range(count):
-            level, share = rows[first + k, 0], pattern[first + k]
-            efficiency = gains[first + k] if level > 0 else f(0)
-            variance = efficiency * (f(gain) * level + f(floor)) + f(randoms) * share + f(1e-12)
-            root = shares[k] / np.sqrt(variance) if efficiency > 0 else f(0)
-            weights[0, k], weights[1, k], weights[2, k] = efficiency, root, share if efficiency > 0 else f(0)
-            weights[3, k] = f(1) if efficiency > 0 and shares[k] > f(0.7) else f(0)
-            used[first + k] = cell_of[first + k] if weights[3, k] > 0 else len(cells)
-        cell, in_cell, of_randoms = cell_of[first], filled(0), f(0)
-        for k in range(count):
-            n = first + k
-            row = weights[0, k] * load(rows, n * np.uint64(READ_CHANNELS))  # its second half is not used
-            in_cell, of_randoms, row = (
-                in_cell + weights[3, k] * row,
-                of_randoms + weights[3, k] * weights[2, k],
-                row * weights[1, k],
-            )
-            partial = partial + row * (weights[1, k] * weights[2, k])
-            store_folded(rows, n * np.uint64(READ_CHANNELS), row, f(0))
-            rows[n, TERMS] = weights[1, k]
-            if cell_of[n + np.uint64(1)] != cell or k + np.uint64(1) == count:
-                store_folded(cells, cell * READ_CHANNELS, in_cell + load_within(cells, cell * READ_CHANNELS), f(0))
-                cells[cell, TERMS] += of_randoms
-                cell, in_cell, of_randoms = cell_of[n + np.uint64(1)], filled(0), f(0)
-        store(weights, 0, partial)
-        for term in range(TERMS):
-            total[term] += weights[0, term]
-    return total
-
-
-@kernel
-def _whiten_moments(
-    timed: Array,
-    rows: Array,
-    pivots: Array,
-    gains: Array,
-    pattern: Array,
-    shares: Array,
-    per_true: float,
-    per_random: float,
-) -> Array:
-    """A bin's moment, less its trues times their expected mean place, is linear in the six motions.
-
-    Turn the moments' rows into that place, √W B and √W. Returns what one random, at distance 0, scores.
-    """
-    f, total = np.float32, np.zeros(TERMS - 1)
-    for n in range(len(rows)):
-        efficiency, mean = gains[n] if rows[n, 0] > 0 else f(0), timed[n, 0] / (rows[n, 0] + f(1e-12))
-        root = shares[n % len(shares)] / np.sqrt(
-            f(per_true) * efficiency * (rows[n, 0] + f(0.1)) + f(per_random) * pattern[n] + f(1e-6)
-        )
-        timed[n, 0], timed[n, TERMS] = mean + pivots[n] if efficiency > 0 else f(0), root
-        for term in range(1, TERMS):
-            timed[n, term] = (timed[n, term] - mean * rows[n, term]) * efficiency * root if efficiency > 0 else f(0)
-            total[term - 1] -= timed[n, term] * root * timed[n, 0] * pattern[n]
-    return total
-
-
-@kernel
-def _score(bins: Array, ends: Array, rows: Array, scores: Array) -> None:
-    partial = np.empty(WIDTH, np.float32)
-    for span in range(len(ends)):
-        total = filled(0)
-        for n in range(np.uint64(ends[span - 1] if span else 0), np.uint64(ends[span])):
-            prefetch(rows, np.int64(bins[min(n + np.uint64(AHEAD), np.uint64(len(bins) - 1))]) * READ_CHANNELS)
-            total = total + rows[bins[n], TERMS] * load(rows, np.uint64(bins[n]) * np.uint64(READ_CHANNELS))
-        store(partial, 0, total)
-        for term in range(TERMS):
-            scores[span, term] = partial[term]
-
-
-@kernel
-def _count(bins: Array, cell_of: Array, counts: Array, cells: Array) -> None:
-    for n in range(len(bins)):
-        counts[bins[n]] += 1
-        cells[cell_of[bins[n]]] += 1
-
-
-@kernel
-def _score_moments(bins: Array, along_mm: Array, ends: Array, timed: Array, scores: Array) -> None:
-    for tick in range(len(ends)):
-        for n in range(np.uint64(ends[tick - 1] if tick else 0), np.uint64(ends[tick])):
-            prefetch(timed, np.int64(bins[min(n + np.uint64(AHEAD), np.uint64(len(bins) - 1))]) * READ_CHANNELS)
-            weight = (along_mm[n] - timed[bins[n], 0]) * timed[bins[n], TERMS]
-            for term in range(1, TERMS):
-                scores[tick, term] += weight * timed[bins[n], term]
-
-
-@kernel
-def _unexplained(
-    counts: Array, rows: Array, gains: Array, pattern: Array, sums: Array, randoms: float, left: Array, still: Array
-) -> None:
-    """Write each bin's residual and exposure to `left`, add to `still`, and clear the counts."""
-    f, (views, offsets, planes, _), n = np.float32, left.shape, np.uint64(0)
-    for view in range(views):
-        for offset in range(offsets):
-            residuals = trues = f(0)
-            for plane in range(planes):
-                expected, used = f(0), rows[n, TERMS] > 0
-                for term in range(TERMS):
-                    expected += sums[term] * rows[n, term]
-                expected = expected / rows[n, TERMS] if used else f(0)
-                residual = f(counts[n]) - f(randoms) * pattern[n] - expected if used else f(0)
-                left[view, offset, plane, 0], left[view, offset, plane, 1] = (
-                    residual,
-                    sums[0] * gains[n] if used else f(0),
-                )
-                residuals, trues, counts[n], n = residuals + residual, trues + expected, 0, n + np.uint64(1)
-            still[view, offset, 0] += residuals
-            still[view, offset, 1] += trues
+        return np.array(each(anchor.apparent, seen))

@@ -46,4 +46,5 @@ def join(track: Track, path: Poses, given: Poses) -> Track:
     covariance = np.linalg.inv(information + 1e-9 * np.eye(6))
     joined = replace(measured, parameters=(covariance @ pull[..., None])[..., 0], covariance=covariance, tracked=known)
     share = np.einsum("nij,nji->n", covariance, own)[:, None] / 6  # the given poses are free of the tracker's offsets
-    return replace(track, measured=joined, offsets=replace(track.offsets, courses=track.offsets.courses * share))
+    offsets = replace(track.offsets, courses=track.offsets.courses * share)
+    return replace(track, measured=joined, offsets=offsets, unfixed=[])

@@ -116,7 +116,7 @@ class Learned:
 def _read(scan: Scan, bursts: list[Array], prompts: float) -> list[Array]:
     """The middle of each burst, to about so many prompts in all."""
     sizes = np.array([scan.prompts_in(blocks) + 1 for blocks in bursts])
-    return list(map(middle_of, bursts, np.maximum(prompts / sizes.sum(), FEWEST_READ / sizes)))
+    return list(map(partial(middle_of, scan), bursts, np.maximum(prompts / sizes.sum(), FEWEST_READ / sizes)))
 
 
 def _runs(count: int) -> list[Array]:

@@ -86,7 +86,7 @@ class Matcher:
         anchor, randoms = self.anchor, float(counted.randoms.sum())
         if not enough(trues := anchor.bins.trues_in(counted), randoms):
             return None
-        if start is not None and not (self._placed and start is anchor.pose):
+        if start is not None:
             self._place(start, trues, randoms)
         before, stride = None, 1.0
         for attempt in range(MAX_STEPS):

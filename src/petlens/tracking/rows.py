@@ -25,7 +25,7 @@ def in_rows(path: Poses, edges_s: Array) -> Poses:
     if path.covariance is None or path.tracked is None:
         return replace(rows, parameters=means)
     rest = during(path.edges_s, np.column_stack([path.covariance.reshape(-1, 36), path.tracked]), rows)
-    return Poses(rows.onset_s, rows.duration_s, means, rest[:, :-1].reshape(-1, 6, 6), rest[:, -1] >= 0.5)
+    return Poses(rows.onset_s, rows.duration_s, means, rest[:, :-1].reshape(-1, 6, 6), rest[:, -1] > 1e-6)
 
 
 def needed_edges_s(path: Poses) -> Array:

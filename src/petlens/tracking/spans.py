@@ -1,14 +1,18 @@
 """How the tracker cuts time: into ticks, each of which gets one noisy pose, and into bursts, which each fix one."""
 
+import math
 from itertools import pairwise
 
 import numpy as np
 
 from petlens.core.compute import Array
+from petlens.core.scan import Scan
 from petlens.model.system import SystemModel
 
 PER_SECOND = np.array([1, 2, 4, 5, 10, 20])  # ticks or rows. 50 ms is short beside any move, and shows a tremor
 TICK_TRUES = 3000  # fix a pose to about 3 mm. Shorter ticks would show nothing more of a move
+LEAST_TICK_TRUES = 300  # with fewer, their number is too uncertain to divide by
+FINE_BLOCK_MS = 10  # a tick need not be a whole number of blocks as short as this
 MOST_TICKS = 100_000  # 83 minutes at 50 ms. Longer scans get longer ticks, so that memory stays bounded
 BURST_TRUES, FEWEST_TRUES = 6e4, 5e3  # fix a pose to about 0.7 mm, and to 2.5 mm
 ENOUGH_BURSTS, FEWEST_BURSTS = 100, 6
@@ -23,9 +27,8 @@ def edges_in_seconds(parts: Array, duration_s: float) -> Array:
 
 
 def first_blocks(model: SystemModel, edges_s: Array) -> Array:
-    """For each edge, the first block whose middle does not come before it."""
-    firsts = np.searchsorted(model.scan.times_s(slice(None)), edges_s - 1e-7)  # type: ignore[arg-type]
-    return np.append(firsts[:-1], len(model.scan.prompts))
+    """The first block from each edge on. The last edge is the scan's end."""
+    return np.append(model.scan.first_blocks(edges_s[:-1]), len(model.scan.prompts))
 
 
 def trues_between(model: SystemModel, firsts: Array) -> Array:
@@ -35,11 +38,17 @@ def trues_between(model: SystemModel, firsts: Array) -> Array:
 
 
 def tick_edges_s(model: SystemModel) -> Array:
+    """Parts of seconds, as its counts allow each. Only a very slow scan, or one in long blocks, has longer ticks."""
     scan = model.scan
     trues = trues_between(model, first_blocks(model, np.arange(np.ceil(scan.duration_s) + 1)))
     trues[-1] /= scan.duration_s - len(trues) + 1
-    most = np.minimum(trues / TICK_TRUES, min(1000 / scan.block_ms, MOST_TICKS / len(trues)))
-    return edges_in_seconds(PER_SECOND[np.searchsorted(PER_SECOND, most.clip(1), "right") - 1], scan.duration_s)
+    usual = np.median(trues[trues > 0]) if (trues > 0).any() else TICK_TRUES
+    blocks = math.ceil(1000 * max(math.ceil(LEAST_TICK_TRUES / usual), 1) / scan.block_ms)
+    if blocks * scan.block_ms > 1000 + FINE_BLOCK_MS:
+        return scan.frame_edges_s(blocks * scan.block_ms / 1000)
+    whole = PER_SECOND[(1000 // PER_SECOND % scan.block_ms == 0) | (scan.block_ms <= FINE_BLOCK_MS) | (PER_SECOND == 1)]
+    most = np.minimum(trues / TICK_TRUES, MOST_TICKS / len(trues))
+    return edges_in_seconds(whole[np.searchsorted(whole, most.clip(1), "right") - 1], scan.duration_s)
 
 
 def burst_edges_s(model: SystemModel, ticks_s: Array) -> Array:
@@ -59,7 +68,10 @@ def blocks_between(model: SystemModel, edges_s: Array) -> list[Array]:
     return [np.arange(*ends, dtype=np.int32) for ends in pairwise(first_blocks(model, edges_s))]
 
 
-def middle_of(blocks: Array, share: float) -> Array:
-    """About that share of some blocks, or all of them."""
-    spare = int(len(blocks) * max(1 - share, 0) / 2)
-    return blocks[spare : len(blocks) - spare]
+def middle_of(scan: Scan, blocks: Array, share: float) -> Array:
+    """The blocks that hold about that share of the prompts in some, or all of them."""
+    if share >= 1 or not len(blocks):
+        return blocks
+    running = np.cumsum(scan.prompts[blocks], dtype=float)
+    first, last = np.searchsorted(running, running[-1] * (1 + np.array([-share, share])) / 2)
+    return blocks[first : last + 1]

@@ -40,12 +40,17 @@ def _measure(anchors: Anchors, spans: list[Array], guesses: Poses) -> tuple[Pose
 
 
 def follow(
-    bins: Bins, pair: list[Template], fold: Array, spans: list[Array], guesses: Poses, seen: list[Array]
+    bins: Bins,
+    pair: list[Template],
+    fold: Array,
+    spans: list[Array],
+    guesses: Poses,
+    seen: list[tuple[Array, Array | None]],
 ) -> tuple[Poses, Array]:
     """The pose in each span of one phase, about the template's centre, against the template of the other `fold`.
 
     Where a guess proves far out, the span is measured again. Those whose guess is not `tracked` are left out. Also
-    returns (spans, tables, 6): the motion that the counts of each of the tables `seen` would be mistaken for.
+    returns (spans, phases, 6): the motion that what is `seen` of each phase would be mistaken for.
     """
     assert guesses.tracked is not None
     usable, count, anchors = guesses.tracked, len(spans), [Anchors(bins, template) for template in pair[::-1]]

@@ -18,15 +18,16 @@ GATE_MM = 170.0  # further along a line from the head's centre, there are only r
 HEAD_SPREAD_MM = 48.0  # the standard deviation of the trues along a line through a head
 
 
+def moment_table(template: Template, image: Array) -> Array:
+    """As `Template.project`, with each point of a line weighted by its distance along it."""
+    (x, y, _), angles = template.places_mm, template.lines.angles_rad.astype(np.float32)[:, None, None, None]
+    return np.cos(angles) * template.project(x * image) + np.sin(angles) * template.project(y * image)
+
+
 def moment_tables(template: Template) -> Array:
-    """As `Template.tables`, with each point of a line weighted by its distance along it."""
-    x, y, _ = template.places_mm
-    angles = template.lines.angles_rad.astype(np.float32)[:, None, None, None]
-
-    def table(image: Array) -> Array:
-        return np.cos(angles) * template.project(x * image) + np.sin(angles) * template.project(y * image)
-
-    return stacked([partial(table, image) for image in (template.image, *template.motion_images)], template.lines)
+    """The same for `Template.tables`."""
+    images = template.image, *template.motion_images
+    return stacked([partial(moment_table, template, image) for image in images], template.lines)
 
 
 def distances_mm(scanner: Scanner, events: Events, centre_mm: Array) -> Array:

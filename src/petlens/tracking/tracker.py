@@ -1,12 +1,13 @@
 """Pose from the list-mode data alone, in continuous time."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain
 
 import numpy as np
 from scipy import linalg
 
-from petlens.core.compute import Array
+from petlens.core.compute import Array, each
 from petlens.core.errors import InputError
 from petlens.core.poses import LEVERS_MM, Poses, translation
 from petlens.model.system import SystemModel
@@ -15,12 +16,14 @@ from petlens.tracking.doubts import Doubts
 from petlens.tracking.learning import TOO_FEW, Learned, learn
 from petlens.tracking.smoothing import Offsets, smooth
 from petlens.tracking.spans import blocks_between, burst_edges_s, tick_edges_s
+from petlens.tracking.template import Template
 from petlens.tracking.ticks import follow
+from petlens.tracking.timing import moment_table
 
 MAX_MISFIT = 0.3  # a burst whose counts differ from the template's by more is not of the same rigid head
 MOVED_MM = 0.3  # a root mean square. A head that keeps closer than this to one place gives the model no new error
 UNTRACKED_MM = 2.0  # the least error of a time that was not tracked
-CLEAR_SIGMAS = 4.0
+CLEAR_SIGMAS = 4.0  # standard errors: a path that strays this far has moved, however briefly
 UNFIXED_ERRORS = np.array([100.0] * 3 + [np.pi / np.sqrt(3)] * 3)  # anywhere in view; any angle
 
 
@@ -53,15 +56,19 @@ class Track:
         covariance = path.covariance + np.where(path.tracked[:, None, None], self.systematic, np.diag(unknown))
         path.parameters[:, self.unfixed] = 0
         path = replace(path, covariance=_unfixed(covariance, self.unfixed))
-        return replace(path, parameters=0 * path.parameters + path.parameters.mean(0)) if _is_still(path) else path
+        return (
+            replace(path, parameters=0 * path.parameters + path.parameters.mean(0))
+            if _is_still(path, self.unfixed)
+            else path
+        )
 
 
-def _is_still(path: Poses) -> bool:
+def _is_still(path: Poses, unfixed: list[int]) -> bool:
     """Whether the path departs from one place by less than its errors overall, and nowhere clearly."""
     assert path.standard_errors is not None and path.tracked is not None
     parameters, errors = path.parameters[path.tracked], path.standard_errors[path.tracked]
     scaled = (parameters - np.average(parameters, 0, errors**-2)) / errors
-    return bool(np.mean(scaled**2) < 1 and np.abs(scaled).max() < CLEAR_SIGMAS)
+    return bool((scaled**2).sum(1).mean() <= 6 - len(unfixed) and np.abs(scaled).max() < CLEAR_SIGMAS)
 
 
 def _unfixed(covariance: Array, unfixed: list[int]) -> Array:
@@ -88,10 +95,8 @@ class _Judged:
     def of(cls, learned: Learned) -> "_Judged":
         rows, misfits, poses = learned.matched.rows, learned.matched.misfits, learned.matched.poses
         assert poses.covariance is not None
-        firsts, mixing = (
-            np.unique(learned.phase[rows], return_index=True)[1],
-            np.eye(len(learned.templates))[learned.phase],
-        )
+        firsts = np.unique(learned.phase[rows], return_index=True)[1]
+        mixing = np.eye(len(learned.templates))[learned.phase]
         mixing[rows] = misfits.mixing(firsts)
         misfits = misfits.less(mixing[rows] @ misfits.patterns(firsts))
         if not (rigid := np.isin(np.arange(len(poses)), rows[misfits.sizes < MAX_MISFIT])).any():
@@ -109,6 +114,13 @@ class _Judged:
         return cls(mixing, rigid, 1 + passing, lasting[:, None, None] * poses.covariance, trends, covariances)
 
 
+def _as_seen(timed: bool, pair: list[Template]) -> tuple[Array, Array | None]:
+    """A phase's counts along each line and, with time of flight, their moments."""
+    one, other = pair
+    moments = moment_table(one, one.estimate) + moment_table(other, other.estimate) if timed else None
+    return one.sharp() + other.sharp(), moments
+
+
 def track_spans(model: SystemModel, bursts_s: Array, bursts: list[Array], edges_s: Array, spans: list[Array]) -> Track:
     """The poses in some spans of blocks, by templates learned from some bursts. A burst's edges are also spans'."""
     learned, middles_s = learn(model, bursts_s, bursts), (edges_s[1:] + edges_s[:-1]) / 2
@@ -121,7 +133,12 @@ def track_spans(model: SystemModel, bursts_s: Array, bursts: list[Array], edges_
     # Time of flight comes in only now, so that the templates stay those of the counts.
     bins, parts = replace(learned.bins, timed=model.scanner.tof_fwhm_ps is not None), []
     offsets, uncertainty = misalignments(pairs)
-    seen = [one.sharp() + other.sharp() for one, other in pairs]
+    seen = each(partial(_as_seen, bins.timed), pairs)
+    # One list serves all, or what a poor template holds at zero would pass for a precise measurement.
+    richest = max(pairs, key=lambda pair: pair[0].counts + pair[1].counts)
+    unfixed = sorted({*richest[0].unfixed, *richest[1].unfixed})
+    for template in chain(*pairs):
+        template.unfixed = unfixed
     for number, pair in enumerate(pairs):
         rows = np.flatnonzero(learned.phase[burst] == number)
         found, apparent = follow(
@@ -129,7 +146,7 @@ def track_spans(model: SystemModel, bursts_s: Array, bursts: list[Array], edges_
         )
         false = np.einsum("rp,rpi->ri", mixing[rows], apparent + offsets)
         parts.append(replace(found, parameters=found.parameters - false))
-    measured, unfixed = Poses.joined(parts), max(chain(*pairs), key=lambda template: template.counts).unfixed
+    measured = Poses.joined(parts)
     assert measured.covariance is not None and measured.tracked is not None
     if not measured.tracked.any():
         raise InputError(TOO_FEW)

@@ -61,7 +61,7 @@ def _tracked(
     poses = measured.in_scanner(in_rows(path, needed_edges_s(path) if frame_s is None else scan.frame_edges_s(frame_s)))
     if given is not None:
         inside = in_scan(given.poses, scan.duration_s)
-        return MotionResult(poses, "track", points_mm, inside, remarks=[checked], unfixed=unfixed)
+        return MotionResult(poses, "track", points_mm, inside, remarks=[checked])
     start_s = float(path.onset_s[path.tracked][0])
     window_s = start_s, min(start_s + REFERENCE_S, scan.duration_s)
     poses = poses.composed(np.eye(4), np.linalg.inv(measured.in_scanner(path).mean_over(*window_s)))
