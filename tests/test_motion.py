@@ -153,7 +153,9 @@ def test_a_file_in_long_blocks_is_tracked_throughout(moving):
 
     firsts = fine.first_blocks(np.arange(0, 30.0, 2))
     counts = (np.add.reduceat(each, firsts) for each in (fine.prompts, fine.delayeds))
-    poses = petlens.motion(Coarse(fine.scanner, np.arange(0, 30_000, 2000), *counts, 2000, 30.0), frame_s=2).poses
+    poses = petlens.motion(
+        Coarse(fine.scanner, np.arange(0, 30_000, 2000), *counts, 2000, 30.0), frame_s=2, reference_s=(0, 8)
+    ).poses
     assert poses.tracked.all()
     assert mmd_mm(poses.parameters, true_poses(moving).parameters.reshape(15, 2, 6).mean(1), POINTS_MM) < 1
 
