@@ -11,6 +11,7 @@ from subjects import SUBJECTS, scanned
 import petlens
 from petlens.core.poses import displacement_mm, to_matrices, to_parameters
 from petlens.io.images.volumes import as_labels, read_image
+from petlens.io.poses.pose_table import write_pose_table
 
 COUNTED_TRUES = 2000  # per second. Times with fewer are not scored, as in the reference scanner's own scorer
 PHASES_S = (20, 100, 600)  # after the first counts: the bolus, the first passes, uptake and washout
@@ -36,7 +37,7 @@ def _report(bench, name, scanner="mmr", timed=True):
     scan = petlens.read_scan(path)
     scan.scanner = scan.scanner if timed else replace(scan.scanner, tof_fwhm_ps=None)
     result = petlens.motion(scan)
-    saved = result.save(bench.work / "out") / "pose.tsv"
+    write_pose_table(saved := bench.work / "scored.tsv", result.poses)
     score = pd.read_json(
         io.StringIO(bench.reference("score_subject.py", saved, folder, folder / f"{scanner}.counts.tsv")), typ="series"
     )
