@@ -30,7 +30,7 @@ def regression(bench):
 
 def tracker(bench, names=(*TRACES, "jerks", "low", "still", "drift", "far", "early")):
     for name in names:
-        poses = petlens.motion(bench.scan(name), method="track").poses
+        poses = petlens.motion(bench.scan(name), method="track", frame_s=1).poses
         scores = {key: round(value, 3) for key, value in bench.score(poses, name).items()}
         print(name, scores, "untracked", (~poses.tracked).sum())
 

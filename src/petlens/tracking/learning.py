@@ -13,7 +13,7 @@ from scipy.spatial.distance import cdist
 
 from petlens.core.compute import Array, each, progress, stream
 from petlens.core.errors import InputError
-from petlens.core.poses import Poses, about, clustered, to_matrices, translation
+from petlens.core.poses import Poses, about, clustered, displacement_mm, spread_mm, to_matrices, translation
 from petlens.core.scan import Scan
 from petlens.model.system import SystemModel
 from petlens.operators.backend import backend
@@ -21,7 +21,7 @@ from petlens.operators.crossings import Crossings
 from petlens.operators.moving import as_sinogram
 from petlens.tracking.anchor import Anchors, Residuals
 from petlens.tracking.bins import Bins
-from petlens.tracking.matching import MIN_TRUES, Match, Matcher, enough, shared_anchors
+from petlens.tracking.matching import MIN_TRUES, POINTS_MM, Match, Matcher, enough, shared_anchors
 from petlens.tracking.phases import Misfits
 from petlens.tracking.sinograms import COMPONENTS, centre_of_counts, coarse_binning, principal_scores, stabilised
 from petlens.tracking.smoothing import smooth
@@ -34,6 +34,7 @@ SEARCH_PROMPTS, PHASES_PROMPTS = 3e7, 8e7  # are read for one pair of templates,
 FEWEST_READ = 3e4  # prompts of a burst, to fix its pose to about 1 mm
 CALM_PROMPTS, CALM_BURSTS = 6e6, 300  # the most in the first template, and the most bursts to choose them from
 RUNS = 6  # of bursts in a scan or a phase, which go to the two folds in turn
+JUMP_MM = 5.0  # a burst that may hold so long a move misfits for that reason, so it says nothing of the tracer
 SHADOW_POSES = 4  # stand for all, in the small share of the shadow that depends on them
 TOO_FEW = "the scan holds too few true counts to track the head"
 
@@ -89,7 +90,10 @@ class Matched:
         found, covariance = np.tile(translation(centre_mm), (count, 1, 1)), np.tile(np.eye(6), (count, 1, 1))
         found[rows], covariance[rows] = [matches[n].pose for n in rows], [matches[n].covariance for n in rows]
         still = Poses(edges_s[:-1], np.diff(edges_s), np.zeros((count, 6)), covariance, np.isin(np.arange(count), rows))
-        misfits = Misfits(*np.moveaxis(np.array([matches[n].cells for n in rows]), 1, 0))
+        steps_mm = np.pad(displacement_mm(found[rows[1:]], found[rows[:-1]], POINTS_MM), 1)
+        steady = np.maximum(steps_mm[1:], steps_mm[:-1]) < JUMP_MM + 3 * spread_mm(covariance[rows])
+        residuals, expected, variances = np.moveaxis(np.array([matches[n].cells for n in rows]), 1, 0)
+        misfits = Misfits(residuals * steady[:, None], expected * steady[:, None], variances)
         return cls(still.composed(translation(-centre_mm) @ found, np.eye(4)), misfits)
 
     @property

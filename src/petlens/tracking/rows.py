@@ -7,8 +7,9 @@ import numpy as np
 from petlens.core.compute import Array
 from petlens.core.poses import SURFACE_MM, Poses, spread_mm
 from petlens.tracking.regression import during
-from petlens.tracking.spans import PER_SECOND, edges_in_seconds
+from petlens.tracking.spans import edges_in_seconds
 
+PER_SECOND = np.array([1, 3, 5, 10, 20])  # rows. With an odd number, one stays centred on the second
 # Rows are short enough if they follow the path to this, or to this share of its own error, which they then widen by 3%.
 TOLERANCE_MM, TOLERANCE_SHARE = 0.03, 0.25
 

@@ -9,7 +9,7 @@ from petlens.core.compute import Array
 from petlens.core.scan import Scan
 from petlens.model.system import SystemModel
 
-PER_SECOND = np.array([1, 2, 4, 5, 10, 20])  # ticks or rows. 50 ms is short beside any move, and shows a tremor
+PER_SECOND = np.array([1, 2, 4, 5, 10, 20])  # ticks. 50 ms is short beside any move, and shows a tremor
 TICK_TRUES = 3000  # fix a pose to about 3 mm. Shorter ticks would show nothing more of a move
 LEAST_TICK_TRUES = 300  # with fewer, their number is too uncertain to divide by
 FINE_BLOCK_MS = 10  # a tick need not be a whole number of blocks as short as this

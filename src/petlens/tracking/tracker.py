@@ -23,6 +23,7 @@ from petlens.tracking.timing import moment_table
 MAX_MISFIT = 0.3  # a burst whose counts differ from the template's by more is not of the same rigid head
 MOVED_MM = 0.3  # a root mean square. A head that keeps closer than this to one place gives the model no new error
 UNTRACKED_MM = 2.0  # the least error of a time that was not tracked
+STILL_CHI2 = 0.5  # per parameter. Taking a path with less for none widens its error by a fifth at most
 CLEAR_SIGMAS = 4.0  # standard errors: a path that strays this far has moved, however briefly
 UNFIXED_ERRORS = np.array([100.0] * 3 + [np.pi / np.sqrt(3)] * 3)  # anywhere in view; any angle
 
@@ -64,11 +65,11 @@ class Track:
 
 
 def _is_still(path: Poses, unfixed: list[int]) -> bool:
-    """Whether the path departs from one place by less than its errors overall, and nowhere clearly."""
+    """Whether the path departs from one place by much less than its errors overall, and nowhere clearly."""
     assert path.standard_errors is not None and path.tracked is not None
     parameters, errors = path.parameters[path.tracked], path.standard_errors[path.tracked]
     scaled = (parameters - np.average(parameters, 0, errors**-2)) / errors
-    return bool((scaled**2).sum(1).mean() <= 6 - len(unfixed) and np.abs(scaled).max() < CLEAR_SIGMAS)
+    return bool((scaled**2).sum(1).mean() <= STILL_CHI2 * (6 - len(unfixed)) and np.abs(scaled).max() < CLEAR_SIGMAS)
 
 
 def _unfixed(covariance: Array, unfixed: list[int]) -> Array:
