@@ -33,10 +33,14 @@ class Doubts:
         return cls((misfits.weights * misfits.residuals) @ white / np.sqrt(information @ white**2 + 1e-12))
 
     def by_burst(self) -> tuple[Array, Array]:
-        """What a passing and a lasting misfit add to each burst's variance, as multiples of it."""
+        """What a passing and a lasting misfit add to each burst's variance, as multiples of it.
+
+        The variance of a median of n scores is π / 2n.
+        """
         lasting, count = ndimage.median_filter(self.scores, (NEIGHBOURS, 1), mode="mirror"), self.scores.shape[1]
-        passing = ((self.scores - lasting) ** 2).mean(1) - 1 - 3 * np.sqrt(2 / count)
-        return passing.clip(0), ((lasting**2).mean(1) - np.pi / 2 / NEIGHBOURS).clip(0)
+        by_chance = 1 + 3 * np.sqrt(2 / count)  # the most that noise gives a mean χ², with three standard deviations
+        passing = ((self.scores - lasting) ** 2).mean(1) - by_chance
+        return passing.clip(0), ((lasting**2).mean(1) - np.pi / 2 / NEIGHBOURS * by_chance).clip(0)
 
     def along(self, courses: Array) -> float:
         """The variance of an error that follows one of some orthonormal (bursts, n) courses, over that of its noise."""
