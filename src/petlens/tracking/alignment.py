@@ -54,9 +54,8 @@ class _Box:
     def moved(self, folds: Array, pose: Array) -> Array:
         points_mm, corner_mm = self.places_mm.reshape(3, -1).T, self.places_mm[:, 0, 0, 0]
         indices = ((move(to_matrices(-pose), points_mm) - corner_mm) / self.step_mm).T
-        return np.array([ndimage.map_coordinates(image, indices, order=1, mode="nearest") for image in folds]).reshape(
-            folds.shape
-        )
+        images = [ndimage.map_coordinates(image, indices, order=1, mode="nearest") for image in folds]
+        return np.reshape(images, folds.shape)
 
     @property
     def blocks(self) -> Array:

@@ -33,7 +33,7 @@ NOISE_FLOOR = 0.02  # of the mean trues per bin: keeps bins where the template i
 HELD = 1e4  # the weight that holds an unfixed parameter at zero, over that of the data on it
 GAIN_SIGMAS = 7.0  # the least ratio of a span's trues to their noise, since its motion is divided by them
 LEAST_WEIGHT = 0.01  # of a line that is not trusted. It still enters the template
-NECK_RADIUS_MM, NECK_RAMP_MM = 45.0, 15.0
+NECK_RADIUS_MM, NECK_RAMP_MM = 45.0, 15.0  # a slanted line dips this far across it; its weight falls over this height
 USUAL = np.eye(6) / 1.25  # the correction of a step, until it is measured
 PROBE_MM, PROBED_PROMPTS = 0.8, 2e6  # so many events measure the response to such a move to 2%
 RESPONSES = (0.6, 2.0)  # a response beyond these is the noise of too few events
@@ -57,9 +57,8 @@ class Anchor:
 
     def __init__(self, bins: Bins, template: Template, tables: Array, moments: Array | None) -> None:
         self.bins, self.template, self._tables, self._moments, size = bins, template, tables, moments, bins.binning.size
-        self._rows = np.zeros((size + 2, READ_CHANNELS), np.float32)[
-            :-1
-        ]  # √W B, and a row of zeros for prompts outside
+        # √W B, and a row of zeros for prompts outside. `score` loads two rows at a time, so one more lies behind it.
+        self._rows = np.zeros((size + 2, READ_CHANNELS), np.float32)[:-1]
         self._used_cell, self.correction = bins.cell_of.copy(), USUAL
         self._timed = np.zeros((0 if moments is None else size + 1, READ_CHANNELS), np.float32)
         self._counts, self._left = np.zeros(size + 1, np.int32), np.empty((*bins.binning.shape, ADDED_CHANNELS), "f4")
@@ -68,11 +67,8 @@ class Anchor:
         """`pose` maps the template, about its centre, into the scanner. The counts are those of a typical span."""
         bins, rows, lines, device = self.bins, self._rows[:-1], self.template.lines, backend()
         self.pose, to_head = pose, (translation(lines.centre_mm) @ np.linalg.inv(pose))[None]
-        self._crossings, self._sums, self._randoms = (
-            Crossings.of(lines, bins.binning.bundles, to_head),
-            np.zeros(TERMS),
-            0.0,
-        )
+        self._crossings = Crossings.of(lines, bins.binning.bundles, to_head)
+        self._sums, self._randoms = np.zeros(TERMS), 0.0
         device.read_planes(self._tables, self._crossings, rows.reshape(*bins.binning.shape, -1))
         levels, gains = rows[::SAMPLED, 0].clip(0), bins.gain[::SAMPLED]
         self.gain = trues / (SAMPLED * float(np.dot(levels, gains)) + 1e-20)
@@ -109,7 +105,7 @@ class Anchor:
     def _trust(self) -> Array:
         """For each plane, the root of the weight that it keeps: less near the scanner's ends, and in the neck.
 
-        That follows the head only in part.
+        The neck follows the head only in part.
         """
         bundles, neck_mm = self.bins.binning.bundles, self.pose[2, 3] + self.template.neck_mm
         above_mm = bundles.heights_mm - NECK_RADIUS_MM * np.abs(bundles.plane_slopes) - neck_mm

@@ -30,7 +30,7 @@ from petlens.tracking.template import Template
 
 REACH_MM = 2.0  # a longer step is taken again from a new anchor
 PHASE_REACH_MM = 1.5  # bursts this near one pose enter a phase's template together, which widens it by a tenth
-SEARCH_PROMPTS, PHASES_PROMPTS = 3e7, 8e7  # are read for one pair of templates, and for several. More gain nothing
+SEARCH_PROMPTS, PHASES_PROMPTS = 3e7, 8e7  # are read for one pair of templates, and for several. More gain little
 FEWEST_READ = 3e4  # prompts of a burst, to fix its pose to about 1 mm
 CALM_PROMPTS, CALM_BURSTS = 6e6, 300  # the most in the first template, and the most bursts to choose them from
 RUNS = 6  # of bursts in a scan or a phase, which go to the two folds in turn

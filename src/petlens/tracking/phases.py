@@ -10,11 +10,11 @@ import numpy as np
 
 from petlens.core.compute import Array
 
-MOST_PHASES = 6
+MOST_PHASES = 6  # each costs about 1.5 s
 LEAST_CHANGE = 0.02  # between two phases, as a root mean square share of the counts. It is mistaken for about 0.2 mm
 LEAST_TRUES = 6e4  # in a phase: fewer make no usable template
 FEWEST_COUNTS = 3.0  # of variance in a cell, for its χ² to mean something
-COURSE_DEGREE = 4
+COURSE_DEGREE = 4  # of a phase's course in time: enough for a rise and a fall, and too few to follow noise
 
 
 @dataclass(frozen=True, eq=False)

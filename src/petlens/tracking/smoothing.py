@@ -22,6 +22,7 @@ from petlens.tracking.rhythms import Rhythm, find_rhythms, refitted, tridiagonal
 
 CHAINS, ROUNDS = 2, 48  # half of the rounds learn the model, and half are averaged
 QUICK_ROUNDS = 2  # are averaged if none are asked for: a rough path, with nothing learned
+RHYTHM_ROUNDS = 4  # between fits of the rhythms, which change little with the stretches
 SWEEPS = (4, 24)  # in a round: as many as visit `VISITS` knots
 VISITS = 1500
 FIRST_TICKS, FIRST_KIND, PRUNING_SWEEPS = 3, 14, 30  # a chain starts with knots everywhere, since they die more easily
@@ -74,11 +75,8 @@ class _Chain:
 
     def __init__(self, measured: Poses, offsets: Offsets | None, seed: int) -> None:
         assert measured.covariance is not None and measured.tracked is not None
-        self.edges_s, self.known, self.offsets = (
-            measured.edges_s - measured.onset_s[0],
-            measured.tracked[:, None],
-            offsets,
-        )
+        self.edges_s = measured.edges_s - measured.onset_s[0]
+        self.known, self.offsets = measured.tracked[:, None], offsets
         self.measured_mm = measured.parameters * LEVERS_MM * self.known
         self.noise = (measured.covariance * np.outer(LEVERS_MM, LEVERS_MM)).reshape(-1, 36)
         self.typical = np.average(self.noise, 0, self.known[:, 0] / self.noise[:, ::7].prod(1) ** (1 / 6)).reshape(6, 6)
@@ -180,10 +178,8 @@ class _Chain:
         residuals = (self.measured_mm - self.shared_mm) @ self.basis - mean
         information, pulls, unsure = (np.add.reduceat(self.weights * each, firsts) for each in (1, residuals, variance))
         shows = information * self.spreads
-        excess, error = (
-            np.vdot(shows, pulls**2 / (information + 1e-12) + unsure - 1),
-            np.sqrt(2 * np.vdot(shows, shows)),
-        )
+        excess = np.vdot(shows, pulls**2 / (information + 1e-12) + unsure - 1)
+        error = np.sqrt(2 * np.vdot(shows, shows))
         return positive_mean(2 * excess / error**2, 2 / error)
 
 
@@ -192,16 +188,12 @@ def _run(measured: Poses, offsets: Offsets | None, seed: int, rounds: int) -> tu
     chain, learning = _Chain(measured, offsets, seed), rounds // 2
     chain.advance(PRUNING_SWEEPS)
     for number in range(learning):
-        if number % 4 == 0:
-            chain.fit_rhythms(search=number in (0, 12))
+        if number % RHYTHM_ROUNDS == 0:
+            chain.fit_rhythms(search=number in (0, learning // 2))
         chain.learn()
         chain.advance()
     chain.fit_rhythms(search=False)
-    first, second, variances = (
-        np.zeros((len(measured), 6)),
-        np.zeros((len(measured), 6, 6)),
-        np.zeros((len(measured), 6)),
-    )
+    (first, variances), second = np.zeros((2, len(measured), 6)), np.zeros((len(measured), 6, 6))
     for _ in range(kept := max(learning, QUICK_ROUNDS)):
         chain.odds = _odds(chain.stretches, chain.edges_s)
         chain.advance()

@@ -12,10 +12,11 @@ from petlens.tracking.matching import calibrate, shared_anchors
 from petlens.tracking.smoothing import smooth
 from petlens.tracking.template import Template
 
-REACH_MM = 0.9  # a step this long is short of the truth by under 5%
+REACH_MM = 0.9  # the counts respond to a step this long almost in proportion
 FAR_MM = 4.0  # after a step this long, the head may be much further
 MOST_ROUNDS = 7  # follow a jump of 4 cm
-BATCH_PROMPTS = 4e5
+BATCH_PROMPTS = 4e5  # are scored at a time
+LEAST_TRUES = 0.05  # for each random, in the weights of an anchor that serves next to none
 
 
 def _measure(anchors: Anchors, spans: list[Array], guesses: Poses) -> tuple[Poses, Array]:
@@ -27,16 +28,15 @@ def _measure(anchors: Anchors, spans: list[Array], guesses: Poses) -> tuple[Pose
     def work(task: tuple[Array, Array]) -> None:
         (pose, served), anchor = task, anchors.own
         used[served], randoms = pose, bins.model.randoms_in(np.concatenate([spans[row] for row in served]))
-        trues = max(prompts[served].sum() - randoms, 0.05 * randoms + 1)
+        trues = max(prompts[served].sum() - randoms, LEAST_TRUES * randoms + 1)
         anchor.place(translation(bins.lines.centre_mm) @ to_matrices(pose), trues, randoms)
         for batch in np.split(served, np.flatnonzero(np.diff(prompts[served].cumsum() // BATCH_PROMPTS)) + 1):
             steps[batch], covariance[batch], solutions = anchor.steps(bins.counted([spans[row] for row in batch]))
             known[batch] = solutions[:, 0] > 0
 
     each(work, shared_anchors(guesses.parameters, prompts, REACH_MM), "Tracking")
-    return Poses(guesses.onset_s, guesses.duration_s, steps, covariance, known).composed(
-        to_matrices(used), np.eye(4)
-    ), used
+    found = Poses(guesses.onset_s, guesses.duration_s, steps, covariance, known)
+    return found.composed(to_matrices(used), np.eye(4)), used
 
 
 def follow(
@@ -56,8 +56,8 @@ def follow(
     usable, count, anchors = guesses.tracked, len(spans), [Anchors(bins, template) for template in pair[::-1]]
     parameters, covariance, known = guesses.parameters.copy(), np.tile(np.eye(6), (count, 1, 1)), np.zeros(count, bool)
     measured, used = replace(guesses, parameters=parameters, covariance=covariance, tracked=known), parameters.copy()
-    own = np.flatnonzero(fold == (larger := np.bincount(fold).argmax()))
-    calibrate(anchors[larger], [spans[row] for row in own], parameters[own])
+    rows = np.flatnonzero(fold == (larger := np.bincount(fold).argmax()))
+    calibrate(anchors[larger], [spans[row] for row in rows], parameters[rows])
     anchors[1 - larger].correction, wanted, last = anchors[larger].correction, usable, False
     for _ in range(MOST_ROUNDS):
         for number in np.unique(fold[wanted]):
@@ -69,4 +69,4 @@ def follow(
         guesses = smooth(measured, rounds=0)
         away_mm = np.linalg.norm((guesses.parameters - used) * SURFACE_MM, axis=1) * usable
         wanted, last = away_mm > 2 * REACH_MM, away_mm.max() < FAR_MM
-    return measured, np.array([each.apparent(np.median(used, axis=0), seen) for each in anchors])[fold]
+    return measured, np.array([own.apparent(np.median(used, axis=0), seen) for own in anchors])[fold]

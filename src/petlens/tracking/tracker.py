@@ -57,11 +57,9 @@ class Track:
         covariance = path.covariance + np.where(path.tracked[:, None, None], self.systematic, np.diag(unknown))
         path.parameters[:, self.unfixed] = 0
         path = replace(path, covariance=_unfixed(covariance, self.unfixed))
-        return (
-            replace(path, parameters=0 * path.parameters + path.parameters.mean(0))
-            if _is_still(path, self.unfixed)
-            else path
-        )
+        if _is_still(path, self.unfixed):
+            return replace(path, parameters=np.tile(path.parameters.mean(0), (len(path), 1)))
+        return path
 
 
 def _is_still(path: Poses, unfixed: list[int]) -> bool:
