@@ -12,7 +12,7 @@ from petlens.core.volume import Grid
 from petlens.detectability.counts import CountModel
 from petlens.detectability.fisher import Patterns
 from petlens.detectability.fisher import information as fisher_pass
-from petlens.imaging.changes import rigid_motions
+from petlens.imaging.changes import rigid_motions, slopes_back
 from petlens.imaging.resampling import smooth
 from petlens.io.images.mr import read_mr
 from petlens.io.images.nifti import read_nifti, write_nifti
@@ -38,9 +38,7 @@ def tracker(bench, names=(*TRACES, "jerks", "low", "still", "drift", "far", "ear
 def bound(bench):
     """The Cramér–Rao bound on one frame of 300,000 prompts, for a known head, beside the tracker before smoothing."""
     activity, mumap = (read_nifti(bench.head() / f"{name}.nii.gz") for name in ("activity", "mumap"))
-    taps = np.array([1, -9, 45, 0, -45, 9, -1]) / (60 * 1.5)
-    gradient = [ndimage.correlate1d(activity.data, taps, axis, mode="nearest") for axis in range(3)]
-    changes = rigid_motions(gradient, activity.grid.coordinates_mm())
+    changes = rigid_motions(slopes_back(activity.data, 1.5), activity.grid.coordinates_mm())
     patterns = Patterns(
         activity.grid, [np.argwhere(each) for each in changes], [each[each != 0] for each in changes], np.zeros(6), 6
     )

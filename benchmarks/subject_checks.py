@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 from scipy import integrate, optimize
-from subjects import SUBJECTS, scanned
+from subjects import HOUR_FRAMES, SUBJECTS, scanned
 
 import petlens
 from petlens.core.poses import displacement_mm, to_matrices, to_parameters
@@ -15,7 +15,6 @@ from petlens.io.poses.pose_table import write_pose_table
 
 COUNTED_TRUES = 2000  # per second. Times with fewer are not scored, as in the reference scanner's own scorer
 PHASES_S = (20, 100, 600)  # after the first counts: the bolus, the first passes, uptake and washout
-HOUR_FRAMES = "8x15,4x30,6x60,10x300"
 
 
 def _scored(folder, scanner, poses):

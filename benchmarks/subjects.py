@@ -11,6 +11,7 @@ ATLASES = {
     "desikan": ("aparc+aseg_mni152.nii.gz", "aparc+aseg_labels.csv"),
     "native": ("subject_aparc+aseg.mgz", "aparc+aseg_labels.csv"),
 }
+HOUR_FRAMES = "8x15,4x30,6x60,10x300"
 BRAIN_CENTRE_MNI_MM = np.array([0.0, -21.0, 9.0])
 
 

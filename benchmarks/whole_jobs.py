@@ -11,11 +11,10 @@ from geometry_checks import BRIEF
 from motion_checks import mr_series
 from peers import stir_seconds
 from stir_checks import stir_osem
-from subjects import scanned
+from subjects import HOUR_FRAMES, scanned
 
 import petlens
 
-FRAMES = "8x15,4x30,6x60,10x300"
 STIR_ITERATIONS = 4  # which reach the resolution of our default image
 
 
@@ -64,7 +63,7 @@ def hour(bench):
     folder, scan = scanned(bench, "hour")
     yield from _beside_histogram(bench, scan, "an hour of raclopride, 46 M events", {"motion": ()})
     line = "recon", scan, "--poses", folder / "pose.tsv", *_maps(folder)
-    (one_s, one), (many_s, many) = _command(bench, *line), _command(bench, *line, "--frames", FRAMES)
+    (one_s, one), (many_s, many) = _command(bench, *line), _command(bench, *line, "--frames", HOUR_FRAMES)
     yield "`recon` of that hour, in one frame", one, "", None
     yield "The same in 28 frames", f"{many}: {many_s / one_s:.1f} times as long", "", None
 

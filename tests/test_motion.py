@@ -22,6 +22,7 @@ from petlens.tracking.regression import mmd_mm
 from petlens.tracking.sinograms import short_frames
 from petlens.tracking.spans import blocks_between
 from petlens.tracking.tracker import track
+from petlens.workflows.motion import signals_for
 from petlens.workflows.steps.sparse_poses import realign
 
 POINTS_MM = brain_points_mm(np.zeros(3))
@@ -162,6 +163,13 @@ def test_a_file_in_long_blocks_is_tracked_throughout(moving):
 
 def test_a_still_head_stays_exactly_where_it_is(still):
     assert not petlens.motion(still / "scan.l").poses.parameters.any()
+
+
+@pytest.mark.parametrize("method", ["safe", "rbf"])
+def test_frames_with_next_to_no_prompts_are_refused_by_every_regression(moving, method):
+    frames = short_frames(petlens.read_scan(moving / "scan.l"), 10.0)
+    with pytest.raises(petlens.InputError, match="no frame holds 50 prompts"):
+        signals_for(replace(frames, counts=0 * frames.counts), method, "pca")
 
 
 def test_inverted_poses_are_caught_by_the_tracker(moving):

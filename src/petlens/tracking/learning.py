@@ -175,7 +175,7 @@ def _search(anchors: Anchors, bursts: list[Array], calm_mm: Array) -> tuple[dict
 def _with_shadow(bins: Bins, old: Template, new: list[Template], totals: list[Residuals], matched: Matched) -> Bins:
     """Of the residuals under the `old` template, what the `new` ones do not explain is the hardware's."""
     matrices, shares = clustered(matched.poses.parameters[matched.rows], most=SHADOW_POSES)
-    to_head = translation(bins.lines.centre_mm) @ np.linalg.inv(translation(bins.lines.centre_mm) @ matrices)
+    to_head = np.linalg.inv(about(matrices, bins.lines.centre_mm))
     at = Crossings.of(bins.lines, bins.binning.bundles, to_head, shares)
     before, after = each(
         lambda table: (as_sinogram(table, at) * bins.gain).reshape(bins.binning.shape).sum(2),

@@ -17,7 +17,6 @@ LATTICE_S = 0.025  # the middles of all ticks lie on it
 FEWEST_CYCLES = 3  # in a coherence time. Anything less regular is left to the path
 KNOTS_PER_COHERENCE = 8
 # A rhythm's log likelihood ratio must beat the log of the number of frequencies searched, by this for its direction.
-# Noise alone then gives one in about one scan of twenty.
 EVIDENCE = 8.0
 MOST_RHYTHMS = 3  # breathing, the pulse and a tremor
 
@@ -106,11 +105,10 @@ def _strongest(edges_s: Array, weights: Array, residuals: Array) -> Rhythm | Non
         frequencies_hz = fft.rfftfreq(length, LATTICE_S)
         allowed = (frequencies_hz >= max(LOWEST_HZ, FEWEST_CYCLES / window_s)) & (frequencies_hz <= highest_hz)
         peak = ((spectra.real**2 + spectra.imag**2).sum((0, 1)) * allowed).argmax()
-        direction = np.linalg.eigh((spectra[..., peak] @ spectra[..., peak].conj().T).real)[1][:, -1].astype(float)
-        coherence_s = window_s * (4 if windows == 1 else 1)
-        fits += [_best_fit(edges_s, weights, residuals, frequencies_hz[peak], coherence_s, direction)] * bool(
-            allowed.any()
-        )
+        if allowed.any():
+            direction = np.linalg.eigh((spectra[..., peak] @ spectra[..., peak].conj().T).real)[1][:, -1].astype(float)
+            coherence_s = window_s * (4 if windows == 1 else 1)
+            fits.append(_best_fit(edges_s, weights, residuals, frequencies_hz[peak], coherence_s, direction))
         windows *= 4
     return max(fits, key=lambda fit: fit.evidence, default=None)
 

@@ -14,7 +14,7 @@ from scipy import linalg, special
 from petlens.core.compute import Array
 from petlens.core.poses import LEVERS_MM
 from petlens.tracking.regression import Samples
-from petlens.tracking.sinograms import COMPONENTS, Frames, principal_scores, stabilised
+from petlens.tracking.sinograms import COMPONENTS, Frames, principal_scores
 
 TREND_S = 150.0  # the trend is a polynomial in log(t + this), about the time that a bolus takes to spread
 WANDER_S = 200.0  # over which a resting head forgets its place
@@ -27,7 +27,7 @@ def steady_components(frames: Frames) -> Array:
     Their patterns come from the frames less their slow trend. The trend then counts only as far as it lies along those
     patterns: a slow slide of the head does, and a redistribution of the tracer does not.
     """
-    rows, times_s = stabilised(frames.counts[frames.filled]), frames.middle_s[frames.filled]
+    rows, times_s = frames.stabilised(), frames.middle_s[frames.filled]
     rows -= rows.mean(0)
     degree = (2 + int(np.ptp(times_s) / 900)) * (len(rows) > 10)
     clock = np.log(times_s - times_s[0] + TREND_S)  # uptake changes fastest at the start

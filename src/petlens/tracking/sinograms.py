@@ -38,15 +38,19 @@ class Frames:
     def filled(self) -> Array:
         return self.totals >= MIN_COUNTS
 
+    def stabilised(self) -> Array:
+        """The filled frames, with their variance made even."""
+        if not self.filled.any():
+            raise InputError(f"no frame holds {MIN_COUNTS} prompts: use a longer `frame_s`")
+        return stabilised(self.counts[self.filled])
+
     def spread(self, values: Array) -> Array:
         """Rows for the filled frames to rows for all; an empty frame takes its neighbours' values."""
         return np.column_stack([np.interp(self.middle_s, self.middle_s[self.filled], column) for column in values.T])
 
     def principal_components(self, count: int = COMPONENTS) -> Array:
         """The weights of the first components, (frames, count). Noise alone gives each a variance near 1."""
-        if not self.filled.any():
-            raise InputError(f"no frame holds {MIN_COUNTS} prompts: use a longer `frame_s`")
-        return self.spread(principal_scores(stabilised(self.counts[self.filled]), count))
+        return self.spread(principal_scores(self.stabilised(), count))
 
     def count_rate(self) -> Array:
         """Prompts per second over their exponential trend, (frames, 1)."""
