@@ -103,29 +103,8 @@ def projector(bench):
     yield "One binned iteration of the same", ours, "", None
 
 
-def petsird(bench):
-    import petsird as package
-
-    path = (
-        petlens.simulate(scanner="signa", duration_s=8, prompts_per_s=250e3).save(bench.work / "petsird")
-        / "scan.petsird"
-    )
-
-    def ours():
-        scan = petlens.read_scan(path)
-        return [scan.read(scan.blocks(), delayed) for delayed in (False, True)]
-
-    def theirs():
-        with package.BinaryPETSIRDReader(str(path)) as reader:
-            reader.read_header()
-            return sum(1 for _ in reader.read_time_blocks())
-
-    ours_s, theirs_s = timed(ours, 3)[0], timed(theirs)[0]
-    yield "Read 2.4 M PETSIRD events", f"{ours_s:.2f} s", f"petsird {theirs_s:.1f} s", theirs_s / ours_s
-
-
 WHOLE = compiled, study, large, hour, image, others, demo
-MEASURES = {each.__name__: each for each in (*WHOLE, histogram, projector, detect, petsird, scaling, norm)} | {
+MEASURES = {each.__name__: each for each in (*WHOLE, histogram, projector, detect, scaling, norm)} | {
     "registration": registration.measure
 }
 HEADER = ["| Task | petlens | Peer | Ratio |", "|---|---|---|---|"]

@@ -5,6 +5,7 @@ from bench import Bench
 from binned_checks import binned
 from cohort_check import cohort
 from detect_checks import information, paper, timed_information
+from format_checks import exported, ge_beside_stir, ge_files, petsird_releases, site_axes
 from geometry_checks import geometry
 from guard_checks import guards, guards_design
 from image_checks import audit, audit_long, audit_own, recon
@@ -21,7 +22,8 @@ IMAGES = recon, binned, geometry, stir
 AUDITS = honest, honest_frames, sizes, denoiser, audit, audit_long, audit_own
 REGIONS = activity, misplaced, short_frames, kinetics, asymmetry, t1
 INPUTS = guards, guards_design, cohort
-CHECKS = {check.__name__: check for check in (*MOTION, *PLANS, *IMAGES, *AUDITS, *REGIONS, *INPUTS)}
+FORMATS = ge_beside_stir, ge_files, petsird_releases, site_axes, exported
+CHECKS = {check.__name__: check for check in (*MOTION, *PLANS, *IMAGES, *AUDITS, *REGIONS, *INPUTS, *FORMATS)}
 
 
 if __name__ == "__main__":

@@ -10,9 +10,11 @@ import sys
 import tempfile
 import warnings
 from collections import Counter
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
+from ge_makers import write_list, write_norm
 from makers import write_container, write_slices
 from test_petsird import write_with_package
 
@@ -24,6 +26,7 @@ from petlens.io.images import mr, volumes
 from petlens.io.images.nifti import write_nifti
 from petlens.io.poses.realignments import read_realignment, write_itk
 from petlens.io.poses.transforms import lta_text, read_rigid
+from petlens.io.scans import read_norm
 from petlens.io.tables import region_tables
 from petlens.operators.binning import binning_for
 
@@ -33,6 +36,9 @@ TOKENS = [b"nan", b"-1", b"1e999", b"99999999999", b"0", b"\0", b'"', b"\n", b",
 def scan(path):
     found = petlens.read_scan(path)
     found.efficiency()
+    found.live_fractions(found.blocks())
+    if found.singles is not None:
+        found.singles.mean_cps(0, 1)
     found.frame_edges_s(1.0)
     events = [found.read(found.blocks(), delayed) for delayed in (False, True)]
     assert all(each.first.max(initial=0) < len(found.scanner.live) for each in events)
@@ -75,7 +81,9 @@ def targets(folder):
         "mr.json": json.dumps({"AcquisitionTime": "12:00:01.5", "RepetitionTimePreparation": [2, 3], "NumberShots": 1}),
         "names.csv": "index,name,uptake,group\n1,one,1.5,a\n2,two,3,a\n",
         "a.lta": lta_text(poses.matrices[0], grid, grid),
-        "site.toml": 'format_version = 1\nscanner = "mmr"\ndetectors = 32256\nnorm = false\ncalibration = 3.1\n',
+        "site.toml": 'format_version = 1\nscanner = "mmr"\ndetectors = 32256\nnorm = false\ncalibration = 3.1\n'
+        + 'axes = "LPS"\nturn_deg = 11.4\noffset_mm = [0.0, 1.5, -2]\n',
+        "yrt.csv": "0,1,0,0,0,0,1,0,0,0,0,1,0,0\n10,1,0,0,0.5,0,1,0,1.5,0,0,1,-2,0\n",
         "pet.json": (
             '{"ScanStart": 5, "InjectionStart": 0, "FrameTimesStart": [5, 7], "FrameDuration": [2, 4], '
             '"InjectedRadioactivity": 185, "InjectedRadioactivityUnits": "MBq", "BodyWeight": 70}'
@@ -94,10 +102,18 @@ def targets(folder):
     }
     for name, text in texts.items():
         (folder / name).write_text(text)
+    norms = []
     scans = [folder / "scan.l", folder / "scan.l.hdr", write_with_package(folder / "a.petsird", 300, 20)]
+    if find_spec("h5py"):
+        events = np.arange(400)
+        ends = (events % 45, events % 200), (events % 44, events % 200 + 224)
+        scans.append(write_list(folder / "a.BLF", events // 20, *ends, events % 90 - 45, np.ones((1, 45, 448))))
+        norms.append(write_norm(folder / "norm.h5", np.ones((45, 448)), np.full((16, 357), 4500)))
     scans += [write_container(kind, folder / kind / "list", header, payload) for kind in ("dcm", "inside", "ptd")]
     return [
         *((path, scan) for path in scans),
+        *((path, read_norm) for path in norms),
+        (folder / "yrt.csv", lambda path: petlens.PoseFile(path).read(petlens.read_scan(folder / "scan.l"))),
         *(
             (path, image)
             for path in (

@@ -59,7 +59,19 @@ def test_numbers_as_people_type_them(typed):
 def test_every_option_reaches_a_parameter():
     taken = {
         name: set(inspect.signature(getattr(petlens, name)).parameters)
-        for name in ("demo", "info", "motion", "recon", "calibrate", "detect", "audit", "run", "simulate", "bids")
+        for name in (
+            "demo",
+            "info",
+            "motion",
+            "recon",
+            "calibrate",
+            "export",
+            "detect",
+            "audit",
+            "run",
+            "simulate",
+            "bids",
+        )
     }
     taken["bids"] |= taken["run"] | {"use_mr"}
     own = {"output", "json", "axes", "poses_format", "poses_image", "poses_times", "tr_s", "mr_start_s"}

@@ -155,20 +155,3 @@ def test_petsurfers_colour_table_and_freesurfers_statistics(tmp_path):
     heading = "# ColHeaders  Index SegId NVoxels Volume_mm3 StructName Mean StdDev Min Max Range\n"
     (tmp_path / "pet.stats").write_text(heading + "  1  12  5100  5100.0  Left-Putamen  2.5 0.3 1.1 3.9 2.8\n")
     assert read_uptake(tmp_path / "pet.stats") == ({12: 2.5}, {12: "Left-Putamen"})
-
-
-@pytest.mark.parametrize(("name", "scanner", "crystals"), [("signa", "signa", 448), ("dmi4", "discovery-mi", 544)])
-def test_a_ge_list_is_counted_and_decoded(cases, name, scanner, crystals, tmp_path, refused):
-    pytest.importorskip("h5py", reason="needs the extra for GE lists")
-    scan = petlens.read_scan(path := cases / f"ge_rdf9/{name}.BLF")
-    found, events = petlens.info(scan), scan.read(scan.blocks())
-    assert (found.scanner, found.prompts, found.duration_s, found.isotope) == (scanner, 3, 2, "F-18")
-    assert (events.first[0], events.second[0]) == (10 * crystals, 3 * crystals + crystals // 2)
-    np.testing.assert_allclose(events.tof_mm, np.array([50, -50, 100]) * 13e-12 * 3e11 / 2, rtol=0.003)
-    assert "the patient's left" in refused("recon", path, "-o", tmp_path)
-
-
-@pytest.mark.parametrize(("name", "cause"), [("compressed", "unglepl"), ("rdf10", "RDF10")])
-def test_other_ge_lists_are_refused_by_name(cases, refused, name, cause):
-    pytest.importorskip("h5py", reason="needs the extra for GE lists")
-    assert cause in refused("info", cases / f"ge_rdf9/{name}.BLF")

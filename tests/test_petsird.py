@@ -1,13 +1,18 @@
 import io
+import json
+from subprocess import CalledProcessError
 
 import numpy as np
 import petsird
+import petsird_versions as releases
 import pytest
 from makers import PATIENT, SECRETS
 from petsird.helpers import get_detection_efficiency
 
 import petlens
 from petlens.core.volume import Grid, Volume
+from petlens.io.listmode.petsird_schema import read_start
+from petlens.io.listmode.yardl import encode
 
 MODULES, ELEMENTS, ENERGIES = 12, 8, 2
 EDGES_MM = np.linspace(-150, 150, 11, dtype="f4")
@@ -86,7 +91,7 @@ def write_with_package(path, blocks=20, events=50, scanner=None, **exam):
             yield petsird.TimeBlock.SinglesHistogramTimeBlock(
                 petsird.SinglesHistogramTimeBlock(time_interval=when, singles_per_singles_unit_histogram=[[2**40, 3]])
             )
-            alive = petsird.AliveTimeFractions(singles_alive_time_fractions=[np.ones(5, "f4")])
+            alive = petsird.AliveTimeFractions(singles_alive_time_fractions=[np.ones(bins, "f4")])
             yield petsird.TimeBlock.DeadTimeTimeBlock(
                 petsird.DeadTimeTimeBlock(time_interval=when, alive_time_fractions=alive)
             )
@@ -151,7 +156,50 @@ def test_another_schema_is_refused_and_a_cut_file_is_read(written, refused):
     assert petlens.info(written).prompts == 19 * 50
     assert not any(secret.decode() in str(petlens.info(written)) for secret in SECRETS)
     written.write_bytes(content.replace(b"tofIdx", b"tofIdy"))
-    assert "PETSIRD 0.12" in refused("info", written)
+    assert all(words in refused("info", written) for words in ("unknown schema", "promptEvents", "tofIdy"))
+
+
+@pytest.mark.parametrize("version", releases.VERSIONS)
+def test_each_release_is_read_as_its_own_reader_reads_it(version, tmp_path):
+    try:
+        path, theirs = releases.written_by(version, tmp_path, 20, 60)
+    except CalledProcessError as error:
+        if "pip" not in error.cmd:
+            raise
+        pytest.skip("needs a package index, to install that release of petsird")
+    scan = petlens.read_scan(path)
+    for name in ("delayed_events", "prompt_events"):
+        ours = scan.read(scan.blocks(), name == "delayed_events")
+        timing = ours.tof_mm / 2 + releases.TOF_BINS // 2
+        np.testing.assert_array_equal(np.column_stack([ours.first, ours.second, timing]), theirs[name])
+    efficiencies = scan.efficiency().of_pairs(ours.first[:200], ours.second[:200])
+    np.testing.assert_allclose(
+        efficiencies / efficiencies.sum(), theirs["efficiencies"] / sum(theirs["efficiencies"]), 1e-4
+    )
+    assert (scan.duration_s, scan.zero_ms, version.rpartition(".")[0] in scan.format) == (0.2, 700, True)
+    assert scan.singles.mean_cps(0, 0.1)[-1] == pytest.approx((5000 + 27) / releases.ELEMENTS / 0.1)
+    # As many prompts came at each of the two live fractions, so the mean activity is that of both, made up for.
+    model, pairs = petlens.SystemModel.of(scan), (ours.first, ours.second)
+    kept = model.during(0, 0.2).detection.of_pairs(*pairs)[0].sum() / model.detection.of_pairs(*pairs)[0].sum()
+    assert kept == pytest.approx(0.95 * 2 / (1 / 0.9**2 + 1 / 0.8**2), rel=1e-4)
+
+
+def test_a_newer_schema_with_more_fields_and_blocks_is_read(written, tmp_path):
+    """The header gains a map from text to dates, and there is a new kind of block, of which one comes first."""
+    content, old = written.read_bytes(), petsird.PETSIRDReaderBase.schema.encode()
+    schema, start = json.loads(old), content.index(old)
+    types = {each["name"]: each for each in schema["types"]}
+    types["Header"]["fields"].insert(0, {"name": "log", "type": {"map": {"keys": "string", "values": "date"}}})
+    types["TimeBlock"]["type"].append({"tag": "Remarks", "type": {"vector": {"items": [None, "string"]}}})
+    new, end = json.dumps(schema).encode(), read_start(written)[2]
+    header, remarks = b"\x01\x02hi\x85\x03" + content[start + len(old) : end], b"\x01\x06\x02\x00\x01\x03abc"
+    (tmp_path / "newer").write_bytes(
+        content[:9] + bytes(encode(np.array([len(new)]))) + new + header + remarks + content[end:]
+    )
+    before, after = (scan.read(scan.blocks()) for scan in map(petlens.read_scan, (written, tmp_path / "newer")))
+    np.testing.assert_array_equal(
+        [after.first, after.second, after.tof_mm], [before.first, before.second, before.tof_mm]
+    )
 
 
 def test_a_point_source_lands_in_place_whichever_detector_is_first(tmp_path):

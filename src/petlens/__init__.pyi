@@ -1,3 +1,4 @@
+from .core.axes import Axes as Axes
 from .core.compute import set_device as set_device
 from .core.compute import set_threads as set_threads
 from .core.errors import InputError as InputError
@@ -24,6 +25,8 @@ from .workflows.calibrate import calibrate as calibrate
 from .workflows.cohort import CohortResult as CohortResult
 from .workflows.cohort import bids as bids
 from .workflows.detect import detect as detect
+from .workflows.export import ExportResult as ExportResult
+from .workflows.export import export as export
 from .workflows.info import info as info
 from .workflows.load import load as load
 from .workflows.motion import motion as motion

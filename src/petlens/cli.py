@@ -35,9 +35,10 @@ def _print_info(found: Any, as_json: bool) -> None:
     if as_json:
         print(json.dumps(asdict(found)))
         return
-    for key, value in asdict(found).items():
-        for line in value if isinstance(value, list) else [value]:
-            print(f"{key.removesuffix('s') if key == 'notes' else key}: {'n/a' if line is None else line}")
+    fields = asdict(found)
+    notes, details = fields.pop("notes"), fields.pop("details")
+    for key, value in [*fields.items(), *details.items(), *(("note", note) for note in notes)]:
+        print(_one_line(f"{key}: {'n/a' if value is None else value}"))
 
 
 def _gather_scanners(command: str, options: dict[str, Any]) -> None:

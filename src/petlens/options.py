@@ -55,7 +55,7 @@ OPTIONS: dict[str, dict[str, Any]] = {
     "--threads": _number("N", "threads to use (default: all cores)", type=int),
     "--device": {"choices": ("cpu", "cuda"), "help": "where iterations, tracker and Fisher pass run (default: cpu)"},
     "--json": _switch("print JSON"),
-    "--axes": _text("XYZ", "where a PETSIRD file's axes point in the patient (default: LPS)"),
+    "--axes": _text("XYZ", "where the x, y and z of a PETSIRD or GE file point in the patient, such as LPS"),
     "--orientation": _text("CODE", "HFS, HFP, FFS or FFP, in place of the file's"),
     "--isotope": _text("NAME", "such as C-11, in place of the file's or the tracer's"),
     "--pet-json": _text("FILE", "a BIDS PET sidecar with the injection, dose, weight and frames"),
@@ -63,12 +63,13 @@ OPTIONS: dict[str, dict[str, Any]] = {
     "--dose-mbq": _number("MBQ", "the activity injected"),
     "--weight-kg": _number("KG", "the subject's weight"),
     "--trust": _text(
-        "INPUT", "use poses, mumap, labels, t1 or orientation even if the events contradict it", **SEVERAL
+        "INPUT", "use poses, mumap, labels, t1, norm or orientation even if the events contradict it", **SEVERAL
     ),
     "--poses": _text("FILE", "a pose table, or another program's realignment"),
     "--traces": _text("FILE", "a pose table for each scan, dense enough to score against", "traces", **SEVERAL),
     "--poses-format": _text(
-        "NAME", "spm, fsl, afni, itk, niftyreg, lta, fmriprep24, fmriprep25 or petprep, where the name does not tell"
+        "NAME",
+        "spm, fsl, afni, itk, niftyreg, lta, fmriprep24, fmriprep25, petprep or yrt, where the file does not tell",
     ),
     "--poses-image": _text("IMAGE", "the realignment's reference image, for FSL, AFNI, fMRIPrep and PETPrep"),
     "--poses-times": _text("FILE", "onset and duration of each pose, as a table or a BIDS PET sidecar"),
@@ -103,7 +104,9 @@ OPTIONS: dict[str, dict[str, Any]] = {
     "--iterations": _number("N", "passes of 21 subsets on the final grid (default: 2)", type=int),
     "--psf": _number("MM", "model a resolution of this FWHM", "psf_mm"),
     "--smooth": _number("MM", "smooth the image by this FWHM", "smooth_mm"),
-    "--site": _text("FILE", "site.toml from calibrate, for values in Bq/mL"),
+    "--site": _text("FILE", "site.toml from calibrate, for the scanner's axes and for values in Bq/mL"),
+    "--image": _text("IMAGE", "the vendor's reconstruction of this scan, in Bq/mL, as DICOM or NIfTI"),
+    "--to": _text("PROGRAM", "stir, which also serves SIRF", type=str.lower),
     "--calibration": _number("F", "Bq/mL per cps/mL, in place of --site"),
     "--concentration": _number("BQ_ML", "the phantom's activity at the start of its scan", type=count),
     "--reference-region": _text(
@@ -162,11 +165,11 @@ OPTIONS: dict[str, dict[str, Any]] = {
 }
 ALIASES = {"--output": ["-o"], "--participant-label": ["--participant_label"]}
 
-SCAN = "--axes --orientation --isotope"
+SCAN = "--axes --orientation --isotope --site"
 FOREIGN = "--poses --poses-format --poses-image --poses-times --mr-start --tr --reference"
 TRACKING = "--mr --method --frame --surrogate"
 MODEL = "--mumap --hardware --norm --labels --names --start --stop --no-align-mumap --no-align-labels --trust"
-IMAGE = "--frames --frames-from --voxel --iterations --psf --smooth --site --calibration --merge --reference-region"
+IMAGE = "--frames --frames-from --voxel --iterations --psf --smooth --calibration --merge --reference-region"
 SUBJECT = "--t1 --t1-transform --pet-json --injection --dose-mbq --weight-kg"
 ASKED = "--contrast --risk --power --false-positives --subregion-ml --beta --directions --between-subject --test-retest"
 PROTOCOL = "--tracer --dose-mbq --weight-kg --start --duration --isotope --suv --sensitivity"
@@ -174,7 +177,7 @@ HEAD = "--labels! --names --activity --uptake --mumap --hardware --position"
 COUNTS = "--scatter-fraction --randoms-fraction --fwhm --no-tof"
 COMMANDS = {  # an exclamation mark makes an option required
     "demo": ("start here: simulate a scan, analyse it and write a report", "--output"),
-    "info": ("count a scan's events", f"scan --json {SCAN}"),
+    "info": ("count a scan's events, and describe it for a bug report", "scan --json --axes --orientation --isotope"),
     "motion": (
         "find the head's pose throughout a scan",
         f"scan --output! {FOREIGN} {TRACKING} --hardware --norm --labels --trust {SCAN}",
@@ -184,8 +187,14 @@ COMMANDS = {  # an exclamation mark makes an option required
         f"scan --output! {FOREIGN} {MODEL} {SUBJECT} {IMAGE} --dicom --compare {SCAN}",
     ),
     "calibrate": (
-        "measure the scanner's scale with a uniform phantom",
-        f"scan --output! --concentration! --mumap --hardware --norm --start --stop --no-align-mumap --trust {SCAN}",
+        "measure the scanner's scale with a uniform phantom, or its axes and scale with the vendor's image",
+        f"scan --output! --concentration --image --injection --mumap --hardware --norm --start --stop --no-align-mumap "
+        f"--trust {SCAN}",
+    ),
+    "export": (
+        "write motion-corrected sinograms, with their corrections, for STIR and SIRF",
+        f"scan --output! --to! {FOREIGN} --mumap --hardware --norm --start --stop --voxel --no-align-mumap --trust "
+        f"{SCAN}",
     ),
     "detect": (
         "plan a scan or a study: what each region can show, and the dose and subjects needed",
@@ -219,7 +228,7 @@ COMMANDS = {  # an exclamation mark makes an option required
         "process a BIDS cohort",
         (
             "bids_dir out_dir level --participant-label --session-label --run-label --freesurfer --names --no-mr "
-            f"--scheduler --workers --trust --orientation --isotope --injection --no-pet-json --frame --start --stop "
+            f"--scheduler --workers --trust {SCAN} --injection --no-pet-json --frame --start --stop "
             f"{IMAGE} {ASKED}"
         ),
     ),
@@ -246,6 +255,10 @@ def with_options(message: str) -> str:
 
 
 class Parser(argparse.ArgumentParser):
+    def __init__(self, *arguments: Any, **keywords: Any) -> None:
+        super().__init__(*arguments, **keywords)
+        self._negative_number_matcher = re.compile(r"-\.?\d")  # so that -5% and -2min are values, not options
+
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message} (see {self.prog} --help)")
 

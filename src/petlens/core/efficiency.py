@@ -20,13 +20,15 @@ class ModuleFactors(NamedTuple):
 class SinogramFactors(NamedTuple):
     """A pair's factor is rings[kind % 2, r₁, r₂] · profiles[kind // 2, r₁ + r₂], where kind = kinds[c₁, c₂].
 
-    Columns c and rings r are those of the scanner's `Rings`, and `places` is `Rings.places`.
+    Columns c and rings r are those of the scanner's `Rings`, and `places` is `Rings.places`. If there are `planes`,
+    planes[kind % 2, r₁, r₂] takes the place of r₁ + r₂.
     """
 
     places: Array = np.zeros(0, np.uint32)
     kinds: Array = np.zeros((0, 0), np.uint16)
     rings: Array = np.zeros((0, 0, 0), np.float32)
     profiles: Array = np.zeros((0, 0), np.float32)
+    planes: Array = np.zeros((0, 0, 0), np.uint16)
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,14 +59,15 @@ def module_factor(modules: ModuleFactors, one: int, other: int) -> float:
 
 @kernel
 def _of_pairs(first: Array, second: Array, crystals: Array, sinogram: SinogramFactors, modules: ModuleFactors) -> Array:
-    places, kinds, rings, profiles = sinogram
+    places, kinds, rings, profiles, planes = sinogram
     values = np.empty(len(first), np.float32)
     for n in range(len(first)):
         values[n] = crystals[first[n]] * crystals[second[n]]
     for n in range(len(first) if len(places) else 0):
         one, other = places[first[n]], places[second[n]]
         kind, r1, r2 = kinds[np.uint16(one), np.uint16(other)], np.uint16(one >> 16), np.uint16(other >> 16)
-        values[n] *= rings[np.uint8(kind & 1), r1, r2] * profiles[np.uint16(kind >> 1), np.uint16(r1 + r2)]
+        plane = planes[np.uint8(kind & 1), r1, r2] if len(planes) else np.uint16(r1 + r2)
+        values[n] *= rings[np.uint8(kind & 1), r1, r2] * profiles[np.uint16(kind >> 1), plane]
     for n in range(len(first) if len(modules.values) else 0):
         values[n] *= module_factor(modules, first[n], second[n])
     return values

@@ -1,13 +1,15 @@
 """A list-mode scan: an index of short time blocks, any of which can be read as events."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 
 from petlens.core import limits
+from petlens.core.axes import Axes
 from petlens.core.compute import Array
 from petlens.core.efficiency import Efficiency
 from petlens.core.errors import InputError
@@ -79,16 +81,22 @@ class Acquisition:
 
 
 class Norm(ABC):
-    """A vendor's normalisation. Each format that has one brings its own tables and its own model of dead time."""
+    """A vendor's normalisation. Each format that has one brings its own `tables`."""
 
+    tables: dict[str, Array]
     files: list[Path]
+
+    @property
+    @abstractmethod
+    def crystals(self) -> Array | None:
+        """(rings, crystals in a ring): their efficiencies, in the scanner's order; None if it holds only geometry."""
 
     @abstractmethod
     def efficiency(self, scanner: Scanner) -> Efficiency: ...
 
-    @abstractmethod
-    def live_fractions(self, singles_cps: Array) -> Array:
-        """By detector, the share of photons that dead time spares, from each detector's singles rate."""
+    def live_fractions(self, singles: Singles, start_s: float, stop_s: float) -> Array | None:
+        """By detector, the share of photons that dead time spares in a window; None without a model of that."""
+        return None
 
 
 @dataclass(eq=False)
@@ -96,7 +104,11 @@ class Scan(ABC):
     """Blocks last `block_ms` and begin at `start_ms`; those with no event are left out of the index.
 
     `files` begins with the one that holds the events. If the scan was given as a folder, `beside` lists what else is in
-    it, by the parameter that takes each: `norm`, `mumap` and `hardware`. `unusable` says why it can only be counted.
+    it, by the parameter that takes each: `norm`, `mumap` and `hardware`.
+
+    The file has a clock and axes of its own. On that clock, time 0 is `zero_ms`. In those axes, the isocentre is at
+    `isocentre_mm`, and `to_ras` takes points about it to the patient's axes. `axes_from` says how the `axes` are known,
+    and is None while they are only a guess. `tof_sign` is −1 where the file's times of flight are being reversed.
     """
 
     scanner: Scanner
@@ -110,7 +122,14 @@ class Scan(ABC):
     notes: list[str] = field(default_factory=list)
     singles: Singles | None = None
     beside: dict[str, list[Path]] = field(default_factory=dict)
-    unusable: str | None = None
+    _: KW_ONLY
+    format: str = "events in memory"
+    zero_ms: int = 0
+    isocentre_mm: Array = field(default_factory=lambda: np.zeros(3))
+    to_ras: Array = field(default_factory=lambda: np.eye(4))
+    axes: Axes = Axes("RAS")  # noqa: RUF009  (it cannot change)
+    axes_from: str | None = "as given"
+    tof_sign: int = 1
 
     @abstractmethod
     def read(self, blocks: Array, delayed: bool = False) -> Events:
@@ -119,6 +138,20 @@ class Scan(ABC):
     def efficiency(self) -> Efficiency | None:
         """The detection efficiencies, where the file itself holds them."""
         return None
+
+    def live_fractions(self, blocks: Array) -> Array | None:
+        """By detector, the share of photons that dead time spares in some blocks, where the file itself says."""
+        return None
+
+    def with_axes(self, axes: Axes, known_from: str | None) -> Self:
+        """The same events, with the detectors where other axes put them."""
+        to_ras = axes.to_ras(self.acquisition.orientation)
+        scanner = self.scanner.moved(to_ras @ np.linalg.inv(self.to_ras))
+        return replace(self, scanner=scanner, to_ras=to_ras, axes=axes, axes_from=known_from, notes=list(self.notes))
+
+    @property
+    def file_to_ras(self) -> Array:
+        return self.to_ras @ translation(-self.isocentre_mm)
 
     @cached_property
     def calibration(self) -> float | None:

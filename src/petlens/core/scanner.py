@@ -114,6 +114,14 @@ class Scanner:
         """The scanner in other axes, by a 3 × 3 rotation or reflection."""
         return replace(self, positions_mm=self.positions_mm @ matrix.T, normals=self.normals @ matrix.T)
 
+    def moved(self, matrix: Array) -> "Scanner":
+        """The same by a 4 × 4 matrix. Off the axis, its field of view shrinks to the part that lies around the axis."""
+        turned, shift_mm = self.turned(matrix[:3, :3]), matrix[:3, 3]
+        if not shift_mm.any():
+            return turned
+        fov_radius_mm = self.fov_radius_mm - float(np.hypot(*shift_mm[:2]))
+        return replace(turned, positions_mm=turned.positions_mm + shift_mm, fov_radius_mm=fov_radius_mm)
+
     @property
     def live(self) -> Array:
         return self.shares > 0

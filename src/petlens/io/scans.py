@@ -1,17 +1,22 @@
 """From whichever file or folder a user has to the scan, norm and attenuation map in it."""
 
+from contextlib import suppress
 from pathlib import Path
 
 from petlens.core import isotopes
+from petlens.core.axes import Axes
 from petlens.core.errors import InputError
 from petlens.core.scan import Norm, Scan
 from petlens.core.scanner import ORIENTATIONS
 from petlens.io.injection import described_by, stated
-from petlens.io.listmode import mmr_header
+from petlens.io.listmode import ge_files, mmr_header
 from petlens.io.listmode.exports import find_export, open_header, payload_of
-from petlens.io.listmode.ge_rdf9 import is_hdf5, read_rdf9
+from petlens.io.listmode.ge_files import is_hdf5
+from petlens.io.listmode.ge_norm import read_ge_norm
+from petlens.io.listmode.ge_rdf9 import read_rdf9
 from petlens.io.listmode.mmr import read_mmr
 from petlens.io.listmode.mmr_norm import read_norm_payload
+from petlens.io.listmode.other_formats import refuse_if_known
 from petlens.io.listmode.petsird import is_petsird, read_petsird
 from petlens.io.outputs.folder import ALIGNED_MUMAP, MANIFEST
 from petlens.io.text import PathLike, existing_file
@@ -43,7 +48,7 @@ def read_scan(
 
     Args:
         source: the file or folder. A folder's norm, attenuation map and hardware map go with the scan.
-        axes: the patient's directions along a PETSIRD file's x, y and z, such as "LPS".
+        axes: the patient's directions along the x, y and z of a PETSIRD or GE file, such as "LPS".
         orientation: HFS, HFP, FFS or FFP, in place of the file's.
         isotope: such as "C-11", in place of the file's.
         pet_json: a BIDS PET sidecar, whose injection, dose and weight take the place of the file's. Its frames become
@@ -57,15 +62,14 @@ def read_scan(
     path, nuclide = Path(source), None if isotope is None else isotopes.chosen(isotope)
     found = search_folder(path) if path.is_dir() else {}
     path = _file_of(path, "list-mode", found)
-    if is_petsird(existing_file(path)):
-        scan: Scan = read_petsird(path, axes, orientation, nuclide)
-    elif is_hdf5(path):
-        scan = read_rdf9(path, nuclide)
-    elif axes is not None:
-        raise InputError("`axes` is for PETSIRD files; for an mMR file, give `orientation`")
+    if is_petsird(existing_file(path)) or is_hdf5(path):
+        reader = read_rdf9 if is_hdf5(path) else read_petsird
+        scan = reader(path, None if axes is None else Axes(axes), orientation, nuclide)
     else:
-        header = open_header(path)
-        mmr_header.check_list_mode(header)
+        refuse_if_known(path)
+        mmr_header.check_list_mode(header := open_header(path))
+        if axes is not None:
+            raise InputError("`axes` is for PETSIRD and GE files; for an mMR file, give `orientation`")
         payload = payload_of(header, path)
         scan = read_mmr(header.saying("patient orientation", orientation) if orientation else header, payload, nuclide)
     if pet_json is not None:
@@ -84,14 +88,28 @@ def companion(scan: Scan, kind: str) -> Path | None:
 
 
 def read_norm(source: PathLike) -> Norm:
+    """From a file or a folder. A GE norm file takes any geometry that it lacks from the one such file beside it."""
     path = Path(source)
     path = _file_of(path, "norm", search_folder(path) if path.is_dir() else {})
+    if is_hdf5(existing_file(path)):
+        beside = [file for file in sorted(path.parent.iterdir()) if file != path and _ge_kind(file) == "geometry"]
+        return read_ge_norm([path, *beside * (len(beside) == 1)])
     header = open_header(path)
     if (kind := mmr_header.kind_of(header)) != "norm":
         raise InputError(f"{path} is {'an' if kind == 'image' else 'a'} {kind} file, not a norm file")
     mmr_header.check_model(header)
     payload = payload_of(header, path)
     return read_norm_payload(payload, list(dict.fromkeys([payload.path, header.path])))
+
+
+def _ge_kind(path: Path) -> str | None:
+    """None for any file but a readable one of GE's. A list that cannot be read is known by its name."""
+    with suppress(InputError, OSError):
+        if not (path.is_file() and is_hdf5(path)):
+            return None
+        with ge_files.opened(path) as file:
+            return ge_files.kind_of(file)
+    return "list-mode" if path.suffix.upper() == ".BLF" else None
 
 
 def search_folder(path: Path) -> dict[str, list[Path]]:
@@ -114,10 +132,11 @@ def search_folder(path: Path) -> dict[str, list[Path]]:
             is_output = file.name == ALIGNED_MUMAP and file.with_name(MANIFEST).exists()
             if (is_mumap(name) or "HARDWARE" in name) and not is_output:
                 add_map(file, name)
-        elif is_petsird(file) or (name.endswith(".BLF") and is_hdf5(file)):
-            found["list-mode"].append(file)
+        elif kind := "list-mode" if is_petsird(file) else _ge_kind(file):
+            found.setdefault(kind, []).append(file)
         elif (header := find_export(file)[0]) is not None:
             found.setdefault(mmr_header.kind_of(header), []).append(file)
+    found["norm"] = found["norm"] or found.get("geometry", [])
     for file, *_ in group_series(path):
         if is_mumap(description := description_of(file)):
             add_map(file, description)

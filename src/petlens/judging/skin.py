@@ -45,11 +45,11 @@ class Emission:
     trusted: Array
 
     @classmethod
-    def of(cls, model: SystemModel, blocks: Array) -> "Emission":
+    def of(cls, model: SystemModel, blocks: Array, prompts: float = EMISSION_PROMPTS) -> "Emission":
         """`model` has no attenuation map."""
         assert model.head is not None
         blocks, wide = (
-            model.scan.sample(blocks, EMISSION_PROMPTS),
+            model.scan.sample(blocks, prompts),
             ndimage.binary_dilation(model.head.data, iterations=2),
         )
         likelihood = Likelihood(model, blocks, image_grid(replace(model, head=model.head.holding(wide)), VOXEL_MM))

@@ -5,7 +5,14 @@ from dataclasses import dataclass, field
 
 from petlens.core.errors import InputError
 
-INPUTS = {"poses": "Poses", "mumap": "Attenuation map", "labels": "Labels", "t1": "T1", "orientation": "Orientation"}
+INPUTS = {
+    "poses": "Poses",
+    "mumap": "Attenuation map",
+    "labels": "Labels",
+    "t1": "T1",
+    "orientation": "Orientation",
+    "norm": "Norm",
+}
 UNALIGNED_MM = 15.0  # a map or labels that are to be used where they are may lie this far from the events
 
 

@@ -47,6 +47,25 @@ def _prime_from(least: float) -> int:
     return next(n for n in candidates if all(n % factor for factor in range(2, math.isqrt(n) + 1)))
 
 
+def binning_variances_mm2(lines: LineGrid, lever_mm: float) -> Array:
+    """In offset and height: from rounding an event's view and slope, and from sharing it between cells."""
+    rounded_mm2 = (lever_mm * np.array([np.pi / lines.shape[0], lines.slope_step])) ** 2 / (6, 12)
+    return rounded_mm2 + TENT_VARIANCE * lines.step_mm**2
+
+
+def counted(model: SystemModel, blocks: Array, lines: LineGrid, places_mm: Array) -> Array:
+    """The `histogram` of some prompts in the head's frame. One place along the line sums over time of flight."""
+    scanner = model.scanner
+    positions_mm, sides_mm = scanner.positions_mm.copy(), scanner.lattice_mm * (1, 1, 0)
+    positions_mm[~(scanner.live & (model.detection.efficiency.crystals > 0)), 2] = FAR_MM
+
+    def read(batch: Array) -> tuple[Array, Array, Array | None]:
+        events = model.scan.read(batch)
+        return *event_lines(positions_mm, sides_mm, events, model.poses), events.tof_mm if len(places_mm) > 1 else None
+
+    return histogram(lines, places_mm, read, model.scan.batches(blocks, BATCH_EVENTS), float(scanner.lattice_mm[2]))
+
+
 @dataclass(frozen=True, eq=False)
 class Binned:
     """A window's prompts in cells as wide as the voxels of `grid`. Nothing is read until it is needed."""
@@ -101,18 +120,8 @@ class Binned:
 
     @cached_property
     def _counts(self) -> Array:
-        model, lines, scanner = self.model, self.lines, self.model.scanner
-        positions_mm, sides_mm = scanner.positions_mm.copy(), scanner.lattice_mm * (1, 1, 0)
-        positions_mm[~(scanner.live & (model.detection.efficiency.crystals > 0)), 2] = FAR_MM
-
-        def read(blocks: Array) -> tuple[Array, Array, Array | None]:
-            events = model.scan.read(blocks)
-            return *event_lines(positions_mm, sides_mm, events, model.poses), events.tof_mm
-
-        batches = model.scan.batches(self.blocks, BATCH_EVENTS)
-        counts = histogram(lines, self.places_mm, read, batches, float(scanner.lattice_mm[2]))
-        rounded_mm2 = (self._lever_mm * np.array([np.pi / lines.shape[0], lines.slope_step])) ** 2 / (6, 12)
-        return resampled(counts, lines, lines, tuple(rounded_mm2 + TENT_VARIANCE * lines.step_mm**2))
+        lines, counts = self.lines, counted(self.model, self.blocks, self.lines, self.places_mm)
+        return resampled(counts, lines, lines, tuple(binning_variances_mm2(lines, self._lever_mm)))
 
     @cached_property
     def _background(self) -> tuple[Array, ...]:

@@ -138,7 +138,11 @@ def _by_row(
             for r2 in range(rings):
                 products[r2] = crystals[c1, r1] * crystals[c2, r2]
             for r2 in range(rings if len(sinogram.places) else np.uint64(0)):
-                products[r2] *= sinogram.rings[kind & 1, r1, r2] * sinogram.profiles[kind >> 1, r1 + r2]
+                products[r2] *= sinogram.rings[kind & 1, r1, r2]
+            for r2 in range(rings if len(sinogram.places) and not len(sinogram.planes) else np.uint64(0)):
+                products[r2] *= sinogram.profiles[kind >> 1, r1 + r2]
+            for r2 in range(rings if len(sinogram.planes) else np.uint64(0)):
+                products[r2] *= sinogram.profiles[kind >> 1, sinogram.planes[kind & 1, r1, r2]]
             for r2 in range(len(products) if len(modules.values) else 0):
                 products[r2] *= module_factor(modules, detectors[c1, r1], detectors[c2, r2])
             for tap in range(taps.shape[1]):

@@ -95,6 +95,8 @@ class SystemModel:
         """For a head that is still and clear. Efficiencies come from the norm, the scan's file, or else its singles."""
         scanner, randoms = scan.scanner, estimate_randoms(scan)
         efficiency = norm.efficiency(scanner) if norm else scan.efficiency() or Efficiency(randoms.crystals)
+        if norm is not None and norm.crystals is None:
+            efficiency = efficiency.scaled(randoms.crystals)
         detection = Detection(scanner, efficiency, randoms.pattern, _shadow(scanner, hardware))
         return cls(scan, detection, randoms, Poses.still(scan.duration_s), norm)
 
@@ -111,10 +113,16 @@ class SystemModel:
 
     def during(self, start_s: float, stop_s: float) -> "SystemModel":
         """The model of a window, with its own exposure, randoms and dead time, and no scatter yet."""
-        detection, singles = self.detection, self.scan.singles
-        if self.norm is not None and singles is not None:
-            detection = replace(detection, live_fractions=self.norm.live_fractions(singles.mean_cps(start_s, stop_s)))
+        live = self.live_fractions(start_s, stop_s)
+        detection = self.detection if live is None else replace(self.detection, live_fractions=live)
         return replace(self, detection=detection, window_s=(start_s, stop_s), scatter=None, activity=None)
+
+    def live_fractions(self, start_s: float, stop_s: float) -> Array | None:
+        """By the norm's model of the singles, or else as the scan's file gives them; None if neither does."""
+        scan = self.scan
+        if self.norm is not None and scan.singles is not None:
+            return self.norm.live_fractions(scan.singles, start_s, stop_s)
+        return scan.live_fractions(blocks) if len(blocks := scan.blocks(start_s, stop_s)) else None
 
     @without_blas_threads
     def likelihood(

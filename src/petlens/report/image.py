@@ -9,7 +9,6 @@ import pandas as pd
 from petlens.core.regions import Regions
 from petlens.core.volume import Volume
 from petlens.imaging.resampling import smooth
-from petlens.quantification.phantom import DEPTH_MM
 from petlens.report.content import Section, count_text
 from petlens.report.drawing import OFF_MIDLINE_MM, activity_layer, drawing, slices
 
@@ -121,21 +120,3 @@ def add_curves(section: Section, curves: pd.DataFrame, unit: str) -> None:
     with drawing(section.figures, "tacs", "Time-activity curves of the regions.", 3.2) as ((panel,),):
         panel.plot(curves.iloc[:, :2].mean(axis=1), curves.iloc[:, 2:], linewidth=0.8)
         panel.set(xlabel="time, s", ylabel=unit, ylim=(0, None))
-
-
-def calibration_section(factor: float, error: float, spread: float, image: Volume, interior: Volume) -> Section:
-    """`image` is in Bq/mL, and `interior` a mask of what was measured."""
-    verdict = (
-        f"One cps/mL is {factor:.4g} Bq/mL, with a standard error of {error:.1%} beyond that of the phantom's assay. "
-        f"The phantom is even to {spread:.1%}. Give site.toml as `site` for values in Bq/mL, with any isotope."
-    )
-    methods = (
-        f"The scanner was calibrated by the mean of a uniform phantom's image, {DEPTH_MM:g} mm or more from its edge."
-    )
-    section = Section(
-        "Calibration", verdict, layers=[activity_layer("Phantom, Bq/mL", smooth(image, 8))], methods=methods
-    )
-    measured = interior.holding(interior.data.astype(np.float32))
-    caption = "The phantom, with the outline of the part that was measured."
-    slices(section.figures, "phantom", caption, section.layers, [measured.centroid_mm()], (measured, (0.5,)))
-    return section

@@ -23,10 +23,11 @@ from petlens.workflows.arguments.inputs import (
     NormLike,
     PosesLike,
     ScanLike,
+    SiteLike,
 )
 from petlens.workflows.arguments.options import MotionOptions, ReconOptions
 from petlens.workflows.arguments.windows import windows_of
-from petlens.workflows.info import info
+from petlens.workflows.info import scan_line
 from petlens.workflows.motion import find_poses
 from petlens.workflows.results.audit import AuditResult
 from petlens.workflows.results.sidecar import in_reference_of, windows_in
@@ -80,6 +81,7 @@ def audit(
     mumap: ImageLike | None = None,
     hardware: ImageLike | None = None,
     norm: NormLike | None = None,
+    site: SiteLike | None = None,
     poses: PosesLike | None = None,
     labels: LabelsLike | None = None,
     names: NamesLike | None = None,
@@ -104,6 +106,7 @@ def audit(
         mumap: the head's attenuation in 1/cm. It is needed.
         hardware: the attenuation of the bed and coils.
         norm: the vendor's norm file.
+        site: site.toml or its folder, from `calibrate`, for the scanner's axes.
         poses: the motion that the image is corrected for. Without them the head is taken as still, unless the
             image's sidecar says that petlens corrected it; then it is tracked.
         labels: regions, to say where the findings lie.
@@ -128,8 +131,8 @@ def audit(
     if any(len(point) != 3 or not np.abs(point).max() < 1000 for point in spots_mm):
         raise InputError("`spots_mm` must be x, y and z in mm")
     inputs, judge = Inputs(), Judge.trusting(trust)
-    scan = inputs.scan(scan)
-    supplied = Supplied(inputs.motion_to_undo(poses, reference_s), inputs.mumap(scan, mumap), align_mumap)
+    scan = inputs.scan(scan, site, mumap)
+    supplied = Supplied(inputs.motion_to_undo(scan, poses, reference_s), inputs.mumap(scan, mumap), align_mumap)
     if supplied.mumap is None:
         raise InputError("audit needs the head's attenuation map: give `mumap`")
     candidate = inputs.activity("image", image, dynamic=True)
@@ -158,7 +161,7 @@ def audit(
     found = series.audited(spot_ml, spots, contrast)
     places_mm = found.findings[["x", "y", "z"]].to_numpy()
     found.findings.insert(5, "region", [regions and _region_at(regions, point_mm) for point_mm in places_mm])
-    facts = {"Scan": info(scan).line(), **corrections.facts, **judge.facts}
+    facts = {"Scan": scan_line(scan), **corrections.facts, **judge.facts}
     facts["Spread of z beyond counting noise"] = f"a factor of {found.inflation:.2f}, which is divided out"
     settings = {
         "spot_ml": spot_ml,

@@ -105,8 +105,8 @@ def bids(
         scheduler: the address of a running Dask scheduler, in place of a local cluster.
         workers: processes in the local cluster; with 1, scans run here, one by one.
         use_pet_json: take each scan's frames, injection, dose and weight from its sidecar.
-        **options: options of `run`; `orientation`, `isotope` and `injection_s`, as in `read_scan`; and `use_mr=False`
-            to take no poses from MR series.
+        **options: options of `run`; `axes`, `orientation`, `isotope` and `injection_s`, as in `read_scan`; and
+            `use_mr=False` to take no poses from MR series.
     """
     root, out = Path(bids_dir).resolve(), Path(out_dir).resolve()
     if level not in ("participant", "group"):

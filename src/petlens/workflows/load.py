@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import fields
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +11,13 @@ import numpy as np
 from petlens.core.errors import InputError
 from petlens.core.poses import brain_points_mm
 from petlens.core.regions import Regions
-from petlens.core.volume import Volume
 from petlens.detectability.plan import Plan
 from petlens.detectability.protocol import Protocol
 from petlens.io import site_file
-from petlens.io.images.nifti import open_image, read_nifti, voxels_of
+from petlens.io.images.nifti import open_image, read_nifti
 from petlens.io.images.sidecars import read_json
+from petlens.io.images.volumes import read_image
+from petlens.io.outputs import stir
 from petlens.io.outputs.folder import ALIGNED_MUMAP, MANIFEST, Folder, Saved
 from petlens.io.poses.pose_table import read_own_poses
 from petlens.io.poses.transforms import read_rigid
@@ -25,6 +27,7 @@ from petlens.io.text import PathLike
 from petlens.workflows.arguments.options import MotionOptions, ReconOptions
 from petlens.workflows.calibrate import CalibrationResult
 from petlens.workflows.cohort import CohortResult, cohort_table
+from petlens.workflows.export import ExportResult
 from petlens.workflows.info import Info
 from petlens.workflows.results.audit import AuditResult
 from petlens.workflows.results.detect import DetectResult
@@ -65,11 +68,6 @@ def _motion(stage: _Stage) -> MotionResult:
     )
 
 
-def _frames(path: Path) -> Volume:
-    image, grid = open_image(path)
-    return Volume(voxels_of(image, path), grid.affine)
-
-
 def _recon(stage: _Stage) -> ReconResult:
     stem = "pet" if "pet.json" in stage.files else "nac_pet"
     sidecar, labels = stage.read(f"{stem}.json", read_json), stage.read("aligned_labels.nii.gz", read_nifti)
@@ -80,7 +78,9 @@ def _recon(stage: _Stage) -> ReconResult:
         )
     if windows_s is None:
         raise ValueError("the frames have no times")
-    image, before = (stage.read(f"{name}.nii.gz", _frames) for name in (stem, f"uncorrected_{stem}"))
+    image, before = (
+        stage.read(f"{name}.nii.gz", partial(read_nifti, dynamic=True)) for name in (stem, f"uncorrected_{stem}")
+    )
     mumap, strains = stage.read(ALIGNED_MUMAP, read_nifti), stage.summary.get("strains", {})
     result = ReconResult(image, windows_s, sidecar, mumap, stage.options(ReconOptions), regions, before, strains)
     table, asymmetry, reference = (
@@ -95,7 +95,14 @@ def _recon(stage: _Stage) -> ReconResult:
 
 def _calibration(stage: _Stage) -> CalibrationResult:
     site = stage.read(site_file.NAME, site_file.read_site)
-    return CalibrationResult(site, stage.summary["error"], stage.summary["spread"], stage.settings)
+    summary = stage.summary
+    return CalibrationResult(site, summary["error"], summary["spread"], stage.settings, summary.get("margin"))
+
+
+def _export(stage: _Stage) -> ExportResult:
+    layout = stir.Sinograms(**stage.summary["layout"])
+    mumap = stage.read("mumap.hv", lambda path: read_image(path).volume)
+    return ExportResult(layout, {}, mumap, stage.summary["unit"], stage.settings)
 
 
 def _detect(stage: _Stage) -> DetectResult:
@@ -115,7 +122,7 @@ def _detect(stage: _Stage) -> DetectResult:
 
 def _audit(stage: _Stage) -> AuditResult:
     spots, summary = stage.read("spots.tsv", read_own_table), stage.summary
-    findings, z = stage.read("findings.tsv", read_own_table), stage.read("z.nii.gz", _frames)
+    findings, z = stage.read("findings.tsv", read_own_table), stage.read("z.nii.gz", partial(read_nifti, dynamic=True))
     verdicts, frames = [] if spots is None else spots.to_dict("records"), stage.read("frames.tsv", read_own_table)
     return AuditResult(findings, z, verdicts, summary["shift_mm"], summary["threshold"], frames)
 
@@ -136,6 +143,7 @@ READERS: dict[str, Callable[[_Stage], Any]] = {
     "motion": _motion,
     "recon": _recon,
     "calibrate": _calibration,
+    "export": _export,
     "detect": _detect,
     "audit": _audit,
     "simulate": _simulation,

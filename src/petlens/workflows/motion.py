@@ -22,10 +22,10 @@ from petlens.tracking.rows import in_rows, needed_edges_s
 from petlens.tracking.safe import safe, steady_components
 from petlens.tracking.sinograms import SURROGATES, Frames, centre_of_counts, short_frames
 from petlens.tracking.tracker import Track, track
-from petlens.workflows.arguments.inputs import ImageLike, Inputs, LabelsLike, NormLike, PosesLike, ScanLike
+from petlens.workflows.arguments.inputs import ImageLike, Inputs, LabelsLike, NormLike, PosesLike, ScanLike, SiteLike
 from petlens.workflows.arguments.options import MotionOptions
 from petlens.workflows.arguments.windows import mean_position
-from petlens.workflows.info import info
+from petlens.workflows.info import scan_line
 from petlens.workflows.results.motion import MotionResult
 from petlens.workflows.steps.sparse_poses import SparsePoses, check_clock, in_scan, realign
 
@@ -132,7 +132,7 @@ def find_poses(
     scan, inputs, judge = model.scan, Inputs(), Judge.trusting(options.trust)
     if options.frame_s is not None:
         scan.frame_edges_s(options.frame_s)
-    given = None if poses is None else SparsePoses(inputs.poses(poses))
+    given = None if poses is None else SparsePoses(inputs.poses(scan, poses))
     if series_paths:
         series = read_mr(series_paths, options.tr_s)
         given, inputs.sources["mr"] = realign(scan, series, options.mr_start_s), series.files
@@ -148,8 +148,9 @@ def find_poses(
         result.poses = result.poses.composed(np.eye(4), undo)
         result.given = result.given and result.given.composed(np.eye(4), undo)
         result.facts["Reference position"] = mean_position(*options.reference_s)
+    result.file_to_ras, result.zero_s = scan.file_to_ras, scan.zero_ms / 1000
     result.remarks = scan.notes + inputs.notes + result.remarks + judge.notes
-    result.facts = {"Scan": info(scan).line(), **result.facts, **judge.facts}
+    result.facts = {"Scan": scan_line(scan), **result.facts, **judge.facts}
     return replace(
         result, options=replace(options, mr_start_s=None if given is None else given.start_s), sources=inputs.sources
     )
@@ -168,6 +169,7 @@ def motion(
     surrogate: str = MotionOptions.surrogate,
     hardware: ImageLike | None = None,
     norm: NormLike | None = None,
+    site: SiteLike | None = None,
     labels: LabelsLike | None = None,
     reference_s: tuple[float, float] | None = None,
     trust: Sequence[str] = (),
@@ -187,12 +189,13 @@ def motion(
         surrogate: what the regressions use: `pca`, `rate` or `moments`.
         hardware: the attenuation of the bed and coils. Without it, the tracker learns their shadow from the events.
         norm: the vendor's norm file.
+        site: site.toml or its folder, from `calibrate`, for the scanner's axes.
         labels: regions at whose centroids displacement is measured.
         reference_s: (start, stop) of the window whose mean position is the reference.
         trust: `poses`, to use the given or MR poses even if the events contradict them.
     """
     options, inputs = MotionOptions(method, frame_s, surrogate, mr_start_s, tr_s, reference_s, trust), Inputs()
-    scan = inputs.scan(scan)
+    scan = inputs.scan(scan, site)
     points_mm = None if labels is None else inputs.regions(labels).centroids_mm
     result = find_poses(inputs.model(scan, norm, hardware), poses, mr, options, points_mm)
     return replace(result, sources=inputs.sources | result.sources)

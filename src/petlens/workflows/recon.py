@@ -28,7 +28,7 @@ from petlens.workflows.arguments.inputs import (
 )
 from petlens.workflows.arguments.options import ReconOptions
 from petlens.workflows.arguments.windows import mean_position, windows_of
-from petlens.workflows.info import info
+from petlens.workflows.info import scan_line
 from petlens.workflows.results.recon import ReconResult
 from petlens.workflows.results.sidecar import mean_pose, pet_sidecar
 from petlens.workflows.steps.anatomy import Anatomy
@@ -111,7 +111,7 @@ def reconstruct(
         result.sidecar["MeanPose"] = mean_pose(scan, supplied.poses, windows).tolist()
     result.strains, result.remarks = judge.strains, [*corrections.notes, *judge.notes, *_remarks(result)]
     result.facts = {
-        "Scan": info(scan).line(),
+        "Scan": scan_line(scan),
         "Reference position": reference,
         **corrections.facts,
         **judge.facts,
@@ -177,7 +177,7 @@ def recon(
         t1: the subject's anatomical image, anywhere in space. The labels then lie in its space.
         t1_transform: an LTA or ITK file like those written, or the matrix that takes a point of the reference position
             to the T1, in place of a registration.
-        site: site.toml or its folder, from `calibrate`, for values in Bq/mL.
+        site: site.toml or its folder, from `calibrate`, for the scanner's axes and for values in Bq/mL.
         merge: more regions, each made of several: such as `{"striatum": ["*putamen", "*caudate"]}`, or a table with the
             columns `group` and `index` or `name`.
         reference_region: regions, by name or index, whose joint value the ratios are taken to.
@@ -193,15 +193,16 @@ def recon(
         calibration: Bq/mL per cps/mL, from a phantom of any isotope, reconstructed with the same corrections.
         align_mumap: register the attenuation map to the head.
         align_labels: register the labels, or their T1, to the image.
-        trust: inputs to use even if the events contradict them: `poses`, `mumap`, `labels`, `t1` or `orientation`.
+        trust: inputs to use even if the events contradict them: `poses`, `mumap`, `labels`, `t1`, `norm` or
+            `orientation`.
         dicom: also write a DICOM series.
         compare: also reconstruct the window, from up to about 60 million prompts, without motion correction.
     """
     inputs = Inputs()
-    scan = inputs.scan(scan)
+    scan = inputs.scan(scan, site, mumap)
     windows, moving = windows_of(scan, start_s, stop_s, frames, frames_from), poses is not None
     anatomy = Anatomy(inputs.optional_regions(labels, names), inputs.t1(t1), inputs.transform(t1_transform))
-    model = inputs.model(scan, norm, hardware)
+    model, head_map = inputs.model(scan, norm, hardware), inputs.mumap(scan, mumap)
     options = ReconOptions(
         start_s=windows[0, 0].item(),
         stop_s=windows[-1, 1].item(),
@@ -211,7 +212,7 @@ def recon(
         iterations=iterations,
         psf_mm=psf_mm,
         smooth_mm=smooth_mm,
-        calibration=inputs.calibration(model, site, calibration),
+        calibration=inputs.calibration(model, head_map, calibration),
         reference_region=reference_region,
         merge=inputs.groups(merge),
         reference_s=reference_s if moving else None,
@@ -221,7 +222,7 @@ def recon(
         dicom=dicom,
         compare=compare and moving,
     )
-    supplied = Supplied(inputs.motion_to_undo(poses, reference_s), inputs.mumap(scan, mumap), align_mumap)
+    supplied = Supplied(inputs.motion_to_undo(scan, poses, reference_s), head_map, align_mumap)
     check_together(scan, supplied.mumap, anatomy, options)
     reference = "that of the given poses" if moving else "wherever the head was: motion is not corrected"
     reference = reference if options.reference_s is None else mean_position(*options.reference_s)

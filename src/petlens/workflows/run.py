@@ -122,11 +122,12 @@ def run(
         resume: a folder in which finished stages are kept, and reused while their inputs are unchanged.
     """
     inputs = Inputs()
-    scan = inputs.scan(scan)
+    scan = inputs.scan(scan, site, mumap)
     # Bad input must fail now, not after the tracking.
     windows = windows_of(scan, start_s, stop_s, frames, frames_from)
     anatomy = Anatomy(inputs.optional_regions(labels, names), inputs.t1(t1), inputs.transform(t1_transform))
     model, folder = inputs.model(scan, norm, hardware), None if resume is None else Path(resume)
+    head_map = inputs.mumap(scan, mumap)
     tracking = MotionOptions(method, frame_s, surrogate, mr_start_s, tr_s, reference_s, trust)
     imaging = ReconOptions(
         start_s=windows[0, 0].item(),
@@ -137,7 +138,7 @@ def run(
         iterations=iterations,
         psf_mm=psf_mm,
         smooth_mm=smooth_mm,
-        calibration=inputs.calibration(model, site, calibration),
+        calibration=inputs.calibration(model, head_map, calibration),
         reference_region=reference_region,
         merge=inputs.groups(merge),
         reference_s=reference_s,
@@ -150,7 +151,7 @@ def run(
     plan = Plan(
         1, 0, 0, risk, power, false_positives, contrast, subregion_ml, beta, directions, between_subject, test_retest
     )
-    check_together(scan, head_map := inputs.mumap(scan, mumap), anatomy, imaging)
+    check_together(scan, head_map, anatomy, imaging)
 
     moved = staged(folder, "motion", find_poses, model, poses, mr, tracking)
     supplied = Supplied(moved.poses, head_map, align_mumap, tracked=moved.method == "track")
@@ -167,7 +168,7 @@ def run(
         )
     limits = own_limits(model, moved.poses, corrected, image.mean_image, plan)
     limits.remarks += [WATER_NOTE] * (image.mumap is None)
-    still = {role: files for role, files in inputs.sources.items() if role in ("scan", "norm", "hardware")}
+    still = {role: files for role, files in inputs.sources.items() if role in ("scan", "norm", "hardware", "site")}
     points_mm = moved.points_mm if image.regions is None else image.regions.centroids_mm
     moved = replace(moved, points_mm=points_mm, sources=still | moved.sources)
     return RunResult(moved, replace(image, sources=inputs.sources), replace(limits, sources=still))

@@ -150,7 +150,9 @@ def simulate(
     else:
         volume, regions = inputs.activity("activity", activity), None
         attenuation = inputs.attenuation("mumap", mumap) or volume.holding(0 * volume.data)
-    trace = Poses.still(duration_s) if still else restless_poses(duration_s) if poses is None else inputs.poses(poses)
+    trace = (
+        Poses.still(duration_s) if still else restless_poses(duration_s) if poses is None else inputs.poses(None, poses)
+    )
     protocol = Protocol(duration_s, prompts_per_s, scatter_fraction, randoms_fraction, seed)
     simulator = Simulator.of(_writable(scanner), volume, attenuation, trace, protocol)
     return Simulation(trace, volume, attenuation, regions, format, simulator, inputs.sources)

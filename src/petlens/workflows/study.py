@@ -145,7 +145,7 @@ def _motion(
     sources: Sources = {}
     centroids_mm = None if labels is None else inputs.regions(labels).centroids_mm
     for series, given in enumerate(progress(traces, len(traces), "Series"), 1):
-        trace = inputs.poses(given)
+        trace = inputs.poses(None, given)
         _volumes(trace, float(trace.onset_s[-1] + trace.duration_s[-1]), tr_s)
         with _scan_for(scans[series - 1] if scans else None, trace, inputs, seed=seed + series, **simulation) as scan:
             truth = _volumes(trace, scan.duration_s, tr_s)

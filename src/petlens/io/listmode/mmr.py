@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from petlens.core import limits
+from petlens.core.axes import Axes
 from petlens.core.compute import Array, stream
 from petlens.core.errors import InputError
 from petlens.core.isotopes import Isotope
@@ -17,6 +18,7 @@ from petlens.io.listmode import mmr_header, petlink
 
 SURVEY_WORDS = 1 << 19
 MAX_SHARE_BEYOND = 0.001
+GANTRY_AXES = Axes("LPS")  # the file numbers crystals, and has no axes. These are the gantry's
 POLL_S = 2.0  # every singles bucket is polled once in this time
 
 
@@ -137,6 +139,11 @@ def read_mmr(header: Header, payload: Payload, isotope: Isotope | None) -> MmrSc
         files=list(dict.fromkeys([payload.path, header.path])),
         acquisition=acquisition,
         singles=_singles(np.concatenate(index.singles), header.number("singles scale factor") or 8, scanner.live),
+        format="Siemens PETLINK, 32-bit",
+        zero_ms=index.first_ms,
+        to_ras=GANTRY_AXES.to_ras(acquisition.orientation),
+        axes=GANTRY_AXES,
+        axes_from="those on which STIR and NiftyPET agree",
         payload=payload,
         starts=np.append(starts, size),
     )

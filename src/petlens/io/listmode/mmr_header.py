@@ -13,6 +13,7 @@ from petlens.core.scanner import ORIENTATIONS, Scanner
 from petlens.core.volume import LPS_SIGNS
 from petlens.io.interfile import Header
 from petlens.io.listmode import petlink
+from petlens.io.listmode.other_formats import refuse_model
 from petlens.io.scanner_file import read_scanner
 
 LAYOUT = {
@@ -52,12 +53,14 @@ def kind_of(header: Header) -> str:
 def check_model(header: Header) -> None:
     system = header.text("originating system")
     if system != "2008" and "mmr" not in system.lower():
+        refuse_model(header)
         found = f"comes from scanner model {system[:40]!r}" if system else "does not name its 'originating system'"
         raise InputError(f"{header.path} {found}; petlens reads this format for the Siemens mMR (2008) only")
 
 
 def check_list_mode(header: Header) -> None:
     """Refuse by name whatever would be misread as 32-bit, span-1 mMR events."""
+    refuse_model(header)
     if (kind := kind_of(header)) != "list-mode":
         raise InputError(f"{header.path} is {'an' if kind == 'image' else 'a'} {kind} file, not a list-mode scan")
     check_model(header)

@@ -12,6 +12,7 @@ from petlens.core.errors import InputError
 from petlens.core.rings import rings_of
 from petlens.core.scan import Norm
 from petlens.core.scanner import Scanner
+from petlens.core.singles import Singles
 from petlens.io.listmode import petlink
 from petlens.io.listmode.mmr import Payload
 from petlens.io.listmode.petlink import CRYSTALS, RADIAL_BINS, RINGS
@@ -34,11 +35,14 @@ class MmrNorm(Norm):
     tables: dict[str, Array]
     files: list[Path]
 
+    @property
+    def crystals(self) -> Array:
+        return np.roll(self.tables["crystals"], 1, axis=1)  # the file counts crystals from 1
+
     def efficiency(self, scanner: Scanner) -> Efficiency:
         if scanner.name != "mmr" or (layout := rings_of(scanner)) is None:
             raise InputError(f"the norm file is for an mMR, and the scan is from {scanner.name}")
-        tables = self.tables
-        crystals = np.roll(tables["crystals"], 1, axis=1).ravel() * scanner.live  # the file counts crystals from 1
+        tables, crystals = self.tables, self.crystals.ravel() * scanner.live
         view, radial = np.divmod(np.arange(petlink.PLANE_BINS), RADIAL_BINS)
         one, other = layout.column_of[petlink.crystal_pairs().T]
         kinds = np.zeros((CRYSTALS, CRYSTALS), np.uint16)
@@ -61,9 +65,10 @@ class MmrNorm(Norm):
         factors[first, second] = 1 / self.tables["axial"][plane]
         return factors
 
-    def live_fractions(self, singles_cps: Array) -> Array:
+    def live_fractions(self, singles: Singles, start_s: float, stop_s: float) -> Array:
         """exp(qP / (1 + qN)) / (1 + qN), as in NiftyPET: q is a block's rate, and P < 0 and N are its ring's."""
-        ring, block_cps = np.arange(RINGS * CRYSTALS) // CRYSTALS, singles_cps * petlink.BUCKET_CRYSTALS / 2
+        ring = np.arange(RINGS * CRYSTALS) // CRYSTALS
+        block_cps = singles.mean_cps(start_s, stop_s) * petlink.BUCKET_CRYSTALS / 2
         waiting = 1 + block_cps * self.tables["nonparalysing"][ring]
         return np.exp(block_cps * self.tables["paralysing"][ring] / waiting) / waiting
 

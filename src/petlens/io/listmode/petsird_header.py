@@ -9,11 +9,9 @@ from petlens.core import limits
 from petlens.core.compute import Array
 from petlens.core.efficiency import Efficiency, ModuleFactors
 from petlens.core.errors import InputError
-from petlens.core.scanner import ORIENTATIONS, TOF_MM_PER_PS, Scanner, is_barrel
-from petlens.core.volume import LPS_SIGNS
+from petlens.core.scanner import TOF_MM_PER_PS, Scanner, is_barrel
 from petlens.io.listmode.crystals import Crystals
 
-DIRECTIONS = {"R": (1, 0, 0), "L": (-1, 0, 0), "A": (0, 1, 0), "P": (0, -1, 0), "S": (0, 0, 1), "I": (0, 0, -1)}
 FWHM_PER_PITCH = 0.83  # the header gives no spatial resolution; this ratio holds within 10% for the built-in scanners
 MOST_MODULES = 4000  # with more, no table of their pairs is kept
 # A detector counts between these shares of the pairs that reach it. The range is far narrower than the factor of 1,000
@@ -21,22 +19,13 @@ MOST_MODULES = 4000  # with more, no table of their pairs is kept
 POSSIBLE_EFFICIENCY = (0.02, 2.0)
 
 
-def to_ras(orientation: str, axes: str | None) -> Array:
-    if axes is None:
-        return np.diag(LPS_SIGNS * ORIENTATIONS[orientation])
-    matrix = np.array([DIRECTIONS.get(letter, (0, 0, 0)) for letter in axes.upper()]).T
-    if matrix.shape != (3, 3) or round(abs(np.linalg.det(matrix))) != 1:
-        raise InputError(f"`axes` must be three letters such as LPS: where the file's x, y and z point; not {axes!r}")
-    return matrix
-
-
 def module_types(information: Any) -> Array:
     """A row per type of module: its first detector, energy bins, detection bins and elements per module."""
     rows, first = [], 0
     for modules, energies in zip(
-        information.scanner_geometry.replicated_modules, information.event_energy_bin_edges, strict=True
+        information.scannerGeometry.replicatedModules, information.eventEnergyBinEdges, strict=True
     ):
-        elements, bins = len(modules.object.detecting_elements.transforms), max(len(energies.edges) - 1, 1)
+        elements, bins = len(modules.object.detectingElements.transforms), max(len(energies.edges) - 1, 1)
         rows.append([first, bins, len(modules.transforms) * elements * bins, elements])
         first += len(modules.transforms) * elements
     if not 16 <= first <= limits.DETECTORS or len(rows) > 16:
@@ -45,12 +34,12 @@ def module_types(information: Any) -> Array:
 
 
 def tof_centres_mm(information: Any) -> Array:
-    types = len(information.scanner_geometry.replicated_modules)
-    edges = {(a, b): each.edges for a, row in enumerate(information.tof_bin_edges) for b, each in enumerate(row)}
+    types = len(information.scannerGeometry.replicatedModules)
+    edges = {(a, b): each.edges for a, row in enumerate(information.tofBinEdges) for b, each in enumerate(row)}
     table = np.zeros((types, types, max([len(each) - 1 for each in edges.values()] + [1])), np.float32)
-    for (a, b), each in edges.items():
+    for (a, b), each in ({(b, a): each for (a, b), each in edges.items()} | edges).items():
         if len(each) > 1:
-            table[a, b, : len(each) - 1] = table[b, a, : len(each) - 1] = (each[1:] + each[:-1]) / 2
+            table[a, b, : len(each) - 1] = (each[1:] + each[:-1]) / 2
     if not np.abs(table).max() < 1e4:
         raise InputError("the TOF bin edges are not lengths in mm")
     return table
@@ -62,9 +51,9 @@ def _usable(efficiencies: Array) -> bool:
 
 def _bin_efficiencies(information: Any, types: Array) -> list[Array]:
     """For each type, (detectors, energy bins)."""
-    given = information.detection_efficiencies.detection_bin_efficiencies or [[]] * len(types)
+    given = information.detectionEfficiencies.detectionBinEfficiencies or [[]] * len(types)
     tables = [
-        np.array(values or np.ones(row[2]), float).reshape(row[2] // row[1], row[1])
+        np.array(values if len(values) else np.ones(row[2]), float).reshape(row[2] // row[1], row[1])
         for values, row in zip(given, types, strict=True)
     ]
     if not _usable(np.concatenate(tables, axis=None)):
@@ -74,45 +63,45 @@ def _bin_efficiencies(information: Any, types: Array) -> list[Array]:
 
 def _boxes(modules: Any) -> tuple[Array, Array, Array]:
     """Those of one type of module: module transform × element transform × the corners of one box."""
-    elements = modules.object.detecting_elements
-    corners_mm = np.array([corner.c for corner in elements.object.shape.corners], float)
-    inner, outer = (np.array([each.matrix for each in part.transforms], float) for part in (elements, modules))
+    elements = modules.object.detectingElements
+    corners_mm = elements.object.shape.corners.c.astype(float)
+    inner, outer = (part.transforms.matrix.astype(float) for part in (elements, modules))
     turns = (outer[:, None, :, :3] @ inner[:, :, :3]).reshape(-1, 3, 3)
     shifts_mm = inner[:, :, 3] @ outer[:, :, :3].transpose(0, 2, 1) + outer[:, None, :, 3]
     return corners_mm, turns, shifts_mm.reshape(-1, 3)
 
 
-def _modules(types: Array) -> tuple[Array, Array]:
+def modules_of(types: Array) -> tuple[Array, Array]:
     """Each detector's module, counted through all types, and its element within that."""
     sizes = np.repeat(types[:, 3], types[:, 2] // types[:, 1] // types[:, 3])
     module = np.repeat(np.arange(len(sizes)), sizes)
     return module.astype(np.uint32), (np.arange(len(module)) - (np.cumsum(sizes) - sizes)[module]).astype(np.uint32)
 
 
-def scanner_of(header: Any, turn: Array) -> Scanner:
-    """`turn` takes the file's axes to RAS.
+def scanner_of(header: Any) -> tuple[Scanner, Array]:
+    """The scanner in the file's axes but about its isocentre, and where that is in the file.
 
     A barrel's isocentre is midway along it, wherever the file has z = 0. A helmet has no middle, so the file's holds.
     """
     information = header.scanner
     types = module_types(information)
-    crystals = Crystals.placed([_boxes(each) for each in information.scanner_geometry.replicated_modules])
-    positions_mm, modules = crystals.interactions_mm, _modules(types)[0]
-    if is_barrel(crystals.normals):
-        positions_mm[:, 2] -= (positions_mm[:, 2].min() + positions_mm[:, 2].max()) / 2
+    crystals = Crystals.placed([_boxes(each) for each in information.scannerGeometry.replicatedModules])
+    positions_mm, modules = crystals.interactions_mm, modules_of(types)[0]
+    middle_mm = (positions_mm[:, 2].min() + positions_mm[:, 2].max()) / 2
+    isocentre_mm = np.array([0, 0, middle_mm if is_barrel(crystals.normals) else 0])
     if modules.max() >= MOST_MODULES:
         modules = 0 * modules
-    edges_mm = information.tof_bin_edges[0][0].edges if information.tof_bin_edges else np.empty(0)
-    resolution_mm = max(max(row) for row in information.tof_resolution) if len(edges_mm) > 2 else 0.0
+    edges_mm = information.tofBinEdges[0][0].edges if information.tofBinEdges else np.empty(0)
+    resolution_mm = float(np.concatenate(information.tofResolution).max()) if len(edges_mm) > 2 else 0.0
     if len(edges_mm) > 2 and not (0 < resolution_mm < 1e4 and (np.diff(edges_mm) > 0).all()):
         raise InputError("the file has TOF bins, but no usable TOF resolution or bin edges")
-    energies_kev = information.event_energy_bin_edges[0].edges
+    energies_kev = information.eventEnergyBinEdges[0].edges
     usable = len(energies_kev) > 1 and 0 <= energies_kev[0] < 511 < energies_kev[-1]
-    spread = (information.energy_resolution_at_511 or [0])[0]
-    return Scanner(
-        name="PETSIRD " + " ".join(information.model_name.split())[:40],
-        positions_mm=positions_mm @ turn.T,
-        normals=crystals.normals @ turn.T,
+    spread = next(iter(information.energyResolutionAt511), 0)
+    scanner = Scanner(
+        name="PETSIRD " + " ".join(information.modelName.split())[:40],
+        positions_mm=positions_mm - isocentre_mm,
+        normals=crystals.normals,
         sizes_mm=crystals.sizes_mm,
         fwhm_mm=float(np.clip(FWHM_PER_PITCH * np.median(crystals.sizes_mm, axis=0).max(), 1, 30)),
         shares=crystals.shares * np.concatenate([table.any(1) for table in _bin_efficiencies(information, types)]),
@@ -124,16 +113,17 @@ def scanner_of(header: Any, turn: Array) -> Scanner:
         energy_window_kev=(float(energies_kev[0]), float(energies_kev[-1])) if usable else (425.0, 650.0),
         energy_resolution=float(spread) if 0 < spread < 1 else 0.12,
     )
+    return scanner, isocentre_mm
 
 
 def _module_pairs(information: Any, types: Array) -> tuple[Array, Array] | None:
     """`ModuleFactors.groups` and `.values`, averaged over energy. An empty table counts as 1; None if all are."""
-    given, counts = information.detection_efficiencies, types[:, 2] // types[:, 1] // types[:, 3]
+    given, counts = information.detectionEfficiencies, types[:, 2] // types[:, 1] // types[:, 3]
     lookups = {
-        (a, b): lookup for a, row in enumerate(given.module_pair_sgidlut) for b, lookup in enumerate(row[: a + 1])
+        (a, b): lookup for a, row in enumerate(given.modulePairSGIDLUT or []) for b, lookup in enumerate(row[: a + 1])
     }
     vectors = {
-        (a, b): each for a, row in enumerate(given.module_pair_efficiencies_vectors) for b, each in enumerate(row)
+        (a, b): each for a, row in enumerate(given.modulePairEfficienciesVectors or []) for b, each in enumerate(row)
     }
     if not any(len(row) for lookup in lookups.values() for row in lookup):
         return None
@@ -182,27 +172,8 @@ def efficiency_of(header: Any, scanner: Scanner) -> tuple[Efficiency | None, flo
         return efficiency if np.ptp(efficiency.crystals[live]) > 1e-5 else None, scale
     groups, pairs = tables
     pair_mean = float(pairs[pairs > 0].mean())
-    modules = ModuleFactors(*_modules(types), groups, pairs / np.float32(pair_mean))
+    modules = ModuleFactors(*modules_of(types), groups, pairs / np.float32(pair_mean))
     return replace(efficiency, modules=modules), scale * pair_mean
-
-
-def singles_by_detector(information: Any, by_unit: Array, by_bin: Array) -> Array:
-    """Each detector's singles within the energy window of the events, from the two parts of a histogram, flattened.
-
-    A detector that belongs to no singles unit takes the mean of the others.
-    """
-    types, within = module_types(information), []
-    for singles, events in zip(information.singles_histogram_energy_bin_edges, information.event_energy_bin_edges):
-        edges_kev = singles.edges.clip(events.edges[0], events.edges[-1]) if len(events.edges) else singles.edges
-        within.append(np.diff(edges_kev) / np.diff(singles.edges) if len(singles.edges) > 1 else np.ones(1))
-    if len(by_bin):
-        parts = np.split(by_bin, np.cumsum(types[:, 2] // types[:, 1] * list(map(len, within)))[:-1])
-        return np.concatenate(
-            [part.reshape(row[2] // row[1], -1) @ bins for part, row, bins in zip(parts, types, within)]
-        )
-    unit = np.concatenate(information.module_singles_unit_idx_lu_ts)[_modules(types)[0]]
-    counts = (by_unit.reshape(unit.max() + 1, -1) @ within[0])[unit] / np.bincount(unit + 1)[unit + 1]
-    return np.where(unit >= 0, counts, np.mean(counts, where=unit >= 0))
 
 
 def calibrated_efficiency(header: Any, scanner: Scanner) -> float | None:
@@ -212,7 +183,7 @@ def calibrated_efficiency(header: Any, scanner: Scanner) -> float | None:
     detectors count `Scanner.central_share` of that integral. None for a factor of 0 or 1, which writers use for none,
     and for one that no scanner could have.
     """
-    if (factor := header.scanner.detection_efficiencies.calibration_factor) in (0, 1):
+    if (factor := getattr(header.scanner.detectionEfficiencies, "calibrationFactor", 0)) in (0, 1):
         return None
     per_mm3 = factor * efficiency_of(header, scanner)[1] / scanner.central_share
     low, high = POSSIBLE_EFFICIENCY

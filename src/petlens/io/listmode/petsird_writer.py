@@ -8,13 +8,22 @@ from typing import Any
 import numpy as np
 
 from petlens.core.compute import Array
+from petlens.core.errors import InputError
 from petlens.core.scan import Events
 from petlens.core.scanner import TOF_MM_PER_PS, Scanner
 from petlens.core.volume import LPS_SIGNS
 from petlens.io.listmode import yardl
-from petlens.io.listmode.petsird import package
 
 PLATE_MM = 0.5
+EVENT_BLOCK = 0  # its number among the kinds of time block
+
+
+def package() -> Any:
+    try:
+        import petsird
+    except ImportError as error:
+        raise InputError("writing PETSIRD needs an extra: pip install 'petlens[petsird]'") from error
+    return petsird
 
 
 def _tof_edges_mm(scanner: Scanner) -> Array:
@@ -87,6 +96,6 @@ def write_petsird(path: Path, scanner: Scanner, batches: Iterable[tuple[Events, 
             for ms, *lists in zip(
                 (prompts.times_s * 1000).astype(int), _lists(prompts, edges_mm), _lists(delayeds, edges_mm)
             ):
-                parts += [[yardl.EVENTS, ms, ms + 1, 0], *lists, [0, 0]]
+                parts += [[EVENT_BLOCK, ms, ms + 1, 0], *lists, [0, 0]]
             file.write(yardl.encode(np.concatenate(parts).astype(np.int64)))
         file.write(b"\0")

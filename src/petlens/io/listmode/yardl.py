@@ -1,16 +1,224 @@
-"""Kernels for the time blocks of a PETSIRD file, whose integers are varints. A read past the end gives the place -1."""
+"""Yardl, the binary encoding under PETSIRD. A file begins with a JSON schema of all the types in it.
+
+Integers wider than a byte are varints: seven bits to a byte, lowest first, with the top bit set on all but the last.
+Signed ones are first folded as 0, −1, 1, −2 …. A list or text follows its length, and a union the number of its case.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import count
+from types import SimpleNamespace
+from typing import Any
 
 import numpy as np
 
-from petlens.core.compute import Array, kernel
+from petlens.core.compute import Array, inlined, kernel
 
-EVENTS, SIGNAL, BED, GANTRY, DEAD_TIME, SINGLES = range(6)
-MORE, ENDED, DAMAGED = range(3)
-TRANSFORM_BYTES = 48
+FIXED = {"bool": "?", "int8": "i1", "uint8": "u1", "float32": "<f4", "float64": "<f8"}
+FIXED |= {"complexfloat32": "<c8", "complexfloat64": "<c16"}
+UNSIGNED = ("uint16", "uint32", "uint64", "size")
+SIGNED = ("int16", "int32", "int64", "date", "time", "datetime")  # the last two count ns
+ANY_RANK = -1
+MOST_TYPES, MOST_ITEMS, MOST_RANK = 20_000, 2_000_000, 16  # in a schema; in a list of records; of an array
+BYTES, VARINTS, SEQUENCE, UNION, REPEAT, COUNTED = range(6)  # the steps of `skip`
 
 
-@kernel
+@dataclass(frozen=True, eq=False)
+class Type:
+    """`kind` is a primitive's name, or null, record, union, enum or array.
+
+    `parts` are a record's fields, a union's cases, an enum's integer or an array's item, and `names` go with the first
+    two. An array has a fixed `shape`, or else begins with its `rank` lengths. A list is an array of rank 1.
+    """
+
+    kind: str
+    parts: tuple["Type", ...] = ()
+    names: tuple[str, ...] = ()
+    shape: tuple[int, ...] | None = None
+    rank: int = 1
+    symbols: tuple[tuple[int, str], ...] = ()
+
+    @cached_property
+    def dtype(self) -> np.dtype | None:
+        """If every value has the same size in bytes."""
+        inner = [part.dtype for part in self.parts]
+        if self.kind in FIXED:
+            return np.dtype(FIXED[self.kind])
+        if not inner or any(each is None for each in inner):
+            return None
+        if self.kind == "record":
+            return np.dtype(list(zip(self.names, inner)))
+        return np.dtype((inner[0], self.shape)) if self.kind == "array" and self.shape is not None else None
+
+    @cached_property
+    def varints(self) -> int:
+        """How many there are in every value, if it holds nothing else; or 0."""
+        if self.kind in UNSIGNED + SIGNED:
+            return 1
+        inner = [part.varints for part in self.parts]
+        if not all(inner) or self.kind == "union" or (self.kind == "array" and self.shape is None):
+            return 0
+        return sum(inner) * math.prod(self.shape or ())
+
+    @property
+    def present(self) -> "Type":
+        """Of an optional type, that of its value."""
+        optional = self.kind == "union" and len(self.parts) == 2 and self.parts[0].kind == "null"
+        return self.parts[1] if optional else self
+
+    def field(self, name: str) -> "Type | None":
+        return dict(zip(self.names, self.parts)).get(name)
+
+
+def steps_in(schema: dict[str, Any]) -> dict[str, Type]:
+    """The types of a protocol's steps, in order, with all names resolved. A stream is given as its item."""
+    named, made = {each["name"]: each for each in schema["types"]}, count()
+
+    def resolved(given: Any, arguments: dict[str, Type]) -> Type:
+        def inner(part: Any) -> Type:
+            return resolved(part, arguments)
+
+        if next(made) > MOST_TYPES:
+            raise ValueError("the schema has too many types")
+        match given:
+            case None:
+                return Type("null")
+            case str() if given in arguments:
+                return arguments[given]
+            case str() if given in (*FIXED, *UNSIGNED, *SIGNED, "string"):
+                return Type(given)
+            case str():
+                return inner({"name": given})
+            case list():
+                cases = [each if isinstance(each, dict) and "tag" in each else {"type": each} for each in given]
+                tags = tuple(str(each.get("tag")) for each in cases)
+                return Type("union", tuple(inner(each["type"]) for each in cases), tags)
+            case {"stream": {"items": items}}:
+                return inner(items)
+            case {"vector": {"items": items, **more}}:
+                return _array(inner(items), [more])
+            case {"array": {"items": items, **more}}:
+                return _array(inner(items), more.get("dimensions"))
+            case {"map": {"keys": keys, "values": values}}:
+                return Type("array", (Type("record", (inner(keys), inner(values)), ("key", "value")),))
+        definition = named[given["name"].rpartition(".")[2]]
+        own = dict(zip(definition.get("typeParameters", []), map(inner, given.get("typeArguments", []))))
+        if "fields" in definition:
+            fields = {str(each["name"]): resolved(each["type"], own) for each in definition["fields"]}
+            return Type("record", tuple(fields.values()), tuple(fields))
+        if "values" in definition:
+            symbols = tuple((each["value"], each["symbol"]) for each in definition["values"])
+            return Type("enum", (inner(definition.get("base", "int32")),), symbols=symbols)
+        return resolved(definition["type"], own)
+
+    return {step["name"]: resolved(step["type"], {}) for step in schema["protocol"]["sequence"]}
+
+
+def _array(item: Type, dimensions: Any) -> Type:
+    if not isinstance(dimensions, list):
+        return Type("array", (item,), rank=ANY_RANK if dimensions is None else int(dimensions))
+    shape = tuple(int(each["length"]) for each in dimensions if "length" in each)
+    if min(shape, default=0) < 0 or math.prod(shape) > MOST_ITEMS:
+        raise ValueError("an array has an impossible size")
+    return Type("array", (item,), shape=shape if len(shape) == len(dimensions) else None, rank=len(dimensions))
+
+
+class Reader:
+    """Values from some bytes. Records become namespaces, lists of numbers arrays, and enums their symbols.
+
+    A list of records that hold only numbers of fixed size is one record array, so that each field is an array.
+    """
+
+    def __init__(self, data: Array, place: int = 0) -> None:
+        self.data, self.place = data, place
+
+    def _take(self, size: int) -> Array:
+        if size > len(self.data) - self.place:
+            raise ValueError("the data end too soon")
+        self.place += size
+        return self.data[self.place - size : self.place]
+
+    def unsigned(self) -> int:
+        value = 0
+        for shift in range(0, 70, 7):
+            byte = int(self._take(1)[0])
+            value |= (byte & 127) << shift
+            if byte < 128:
+                return value
+        raise ValueError("an integer has no end")
+
+    def read(self, type: Type) -> Any:
+        match type.kind:
+            case "null":
+                return None
+            case "string":
+                return self._take(self.unsigned()).tobytes().decode(errors="replace")
+            case "record":
+                return SimpleNamespace(**{name: self.read(part) for name, part in zip(type.names, type.parts)})
+            case "union":
+                return self.read(type.parts[self.unsigned()])
+            case "enum":
+                return dict(type.symbols).get(self.read(type.parts[0]))
+            case "array":
+                return self._items(type.parts[0], type.shape or self._lengths(type.rank))
+        if type.kind in FIXED:
+            return self._items(type, (1,)).item()
+        value = self.unsigned()
+        return value >> 1 ^ -(value & 1) if type.kind in SIGNED else value
+
+    def _lengths(self, rank: int) -> tuple[int, ...]:
+        if (rank := self.unsigned() if rank == ANY_RANK else rank) > MOST_RANK:
+            raise ValueError("an array has too many axes")
+        return tuple(self.unsigned() for _ in range(rank))
+
+    def _items(self, item: Type, shape: tuple[int, ...]) -> Any:
+        """Items that are not numbers come as a flat list, whatever the shape."""
+        if (size := math.prod(shape)) > len(self.data) - self.place:
+            raise ValueError("the data end too soon")
+        if item.dtype is not None:
+            values = np.frombuffer(self._take(size * item.dtype.itemsize).copy(), item.dtype)
+            values = values.reshape(*shape, *values.shape[1:])
+            return values.view(np.recarray) if values.dtype.names else values
+        if item.kind in UNSIGNED + SIGNED:
+            values = np.empty(size, np.int64)
+            if (place := fill(self.data, self.place, values, size)) < 0:
+                raise ValueError("the data end too soon")
+            self.place = place
+            return (values >> 1 ^ -(values & 1) if item.kind in SIGNED else values).reshape(shape)
+        if size > MOST_ITEMS:
+            raise ValueError("a list is too long")
+        return [self.read(item) for _ in range(size)]
+
+
+def program(types: list[Type]) -> Array:
+    """Steps for `skip`, a row each, with those of `types` first.
+
+    A row is a kind of step and two numbers: the bytes or varints to pass; or the row of the first part, and how many
+    parts, repeats or stored lengths there are.
+    """
+    rows, waiting = [], list(types)
+    for type in waiting:
+        if len(waiting) > MOST_TYPES:
+            raise ValueError("the schema has too many types")
+        if type.kind == "null" or type.dtype is not None or type.varints:
+            size = 0 if type.dtype is None else type.dtype.itemsize
+            rows.append((VARINTS, type.varints, 0) if type.varints else (BYTES, size, 0))
+            continue
+        if type.kind == "array":
+            step, number = (COUNTED, type.rank) if type.shape is None else (REPEAT, math.prod(type.shape))
+        else:
+            step, number = {"string": (COUNTED, 1), "union": (UNION, len(type.parts))}.get(
+                type.kind, (SEQUENCE, len(type.parts))
+            )
+        rows.append((step, len(waiting), number))
+        waiting += [Type("uint8")] if type.kind == "string" else type.parts
+    return np.array(rows, np.int64)
+
+
+@inlined
 def varint(data: Array, place: int) -> tuple[int, int]:
+    """The value, and the place after it. In all kernels here, a read past the end gives the place −1."""
     value = shift = 0
     while 0 <= place < len(data):
         byte = int(np.int64(data[np.uint64(place)]))
@@ -22,142 +230,72 @@ def varint(data: Array, place: int) -> tuple[int, int]:
 
 
 @kernel
-def _skip(data: Array, place: int, depth: int, varints: int, width: int) -> tuple[int, int]:
-    """Pass vectors nested `depth` deep, of items of `varints` integers or `width` bytes.
+def fill(data: Array, place: int, values: Array, size: int) -> int:
+    """Read `size` varints into `values`. Their lengths cannot be foreseen, so no branch depends on them."""
+    word = np.uint64
+    at, done, value, shift = word(place), word(0), word(0), word(0)
+    while done < word(size):
+        stop = at + (word(size) - done)  # each that remains takes a byte at least
+        if stop > word(len(data)):
+            return -1
+        for index in range(at, stop):
+            byte = word(data[index])
+            values[done] = value = value | (byte & word(127)) << (shift & word(63))
+            more = word(0) - (byte >> word(7))
+            done, value, shift = done + word(1) + more, value & more, (shift + word(7)) & more
+        at = stop
+    return int(np.int64(at))
 
-    Returns the items and place.
+
+@inlined
+def _pass_varints(data: Array, place: int, ends: int) -> int:
+    while ends > 0 and place + ends <= len(data):  # each that remains takes a byte at least
+        stop = place + ends
+        for index in range(np.uint64(place), np.uint64(stop)):
+            ends -= data[index] < 128
+        place = stop
+    return -1 if ends > 0 else place
+
+
+@kernel
+def skip(data: Array, place: int, steps: Array, row: int, stack: Array) -> tuple[int, int]:
+    """Pass one value of the type in a `row` of a `program`. Returns the place after it, and the varints in its items.
+
+    `stack` is scratch space as large as `steps`. Each level holds the next row, how many are left, and their stride.
     """
-    left, level, items = np.zeros(depth, np.int64), 0, 0
-    left[0] = 1
-    while level >= 0 and place >= 0:
-        if left[level] == 0:
+    level = varints = 0
+    stack[0, 0], stack[0, 1], stack[0, 2] = row, 1, 0
+    while level >= 0 and 0 <= place <= len(data):
+        if stack[level, 1] == 0:
             level -= 1
             continue
-        left[level] -= 1
-        count, place = varint(data, place)
-        if count > len(data) or place < 0:
-            return items, -1
-        if level < depth - 1:
-            level += 1
-            left[level] = count
+        row, times, stride = stack[level, 0], stack[level, 1], stack[level, 2]
+        step, first, number = steps[row, 0], steps[row, 1], steps[row, 2]
+        times = times if stride == 0 and step in (BYTES, VARINTS) else 1
+        stack[level, 0], stack[level, 1] = row + stride, stack[level, 1] - times
+        if step == BYTES:
+            place += times * first
             continue
-        items, place, ends = items + count, place + count * width, count * varints
-        while ends > 0 and place + ends <= len(data):  # at least `ends` bytes remain, so take them without looking
-            stop = place + ends
-            for index in range(np.uint64(place), np.uint64(stop)):
-                ends -= data[index] < 128
-            place = stop
-        if ends > 0 or place > len(data):
-            return items, -1
-    return items, place
-
-
-@kernel
-def _skip_dead_time(data: Array, place: int) -> int:
-    types, place = varint(data, _skip(data, place, 2, 0, 4)[1])
-    for _ in range(min(types, len(data))):
-        partners, place = varint(data, place)
-        for _ in range(min(partners, len(data))):
-            dimensions, place = varint(data, place)
-            size = 1
-            for _ in range(min(dimensions, 16)):
+        if step == VARINTS:
+            place, varints = _pass_varints(data, place, times * first), varints + times * first
+            continue
+        if step == UNION:
+            case, place = varint(data, place)
+            first, number, place = first + case, 1, place if case < number else -1
+        elif step == COUNTED:
+            rank, place = varint(data, place) if number == ANY_RANK else (number, place)
+            number = 1
+            for _ in range(min(rank, MOST_RANK)):
                 length, place = varint(data, place)
-                size = min(size * min(length, len(data)), len(data))
-            for _ in range(size if place >= 0 else 0):
-                place = _skip(data, place, 2, 0, 4)[1]
-            if place < 0:
-                return -1
-    return place
-
-
-@kernel
-def survey(data: Array, waiting: int) -> tuple[Array, int, int, int]:
-    """Index the whole blocks in `data`, of which `waiting` are still due from the last batch.
-
-    Returns a row per block (kind, start ms, stop ms, three places, prompts, delayeds), the bytes used, the blocks
-    still due and the state. The places bound an event block's prompts and delayeds, or the two parts of a singles
-    histogram; the first two bound any other block's content.
-    """
-    rows, row, used = np.zeros((1 << 14, 8), np.int64), 0, 0
-    while row < len(rows):
-        due, place = (waiting, used) if waiting else varint(data, used)
-        if place >= 0 and due == 0:
-            return rows[:row], place, 0, ENDED
-        kind, place = varint(data, place)
-        start, place = varint(data, place)
-        stop, place = varint(data, place)
-        first, second, prompts, delayeds = place, place, 0, 0
-        if kind == EVENTS:
-            first = _skip(data, place, 2, 2, 0)[1]
-            prompts, second = _skip(data, first, 3, 3, 0)
-            delayeds, third = _skip(data, second, 3, 3, 0)
-            place = _skip(data, _skip(data, third, 4, 5, 0)[1], 5, 5, 0)[1]
-            rows[row, 5] = third
-        elif kind == SIGNAL:
-            place = _skip(data, varint(data, place)[1], 1, 0, 4)[1]
-        elif kind == BED:
-            second = place = place + TRANSFORM_BYTES if 0 <= place <= len(data) - TRANSFORM_BYTES else -1
-        elif kind == GANTRY:
-            second = place = _skip(data, place, 1, 0, TRANSFORM_BYTES)[1]
-        elif kind == DEAD_TIME:
-            place = _skip_dead_time(data, place)
-        elif kind == SINGLES:
-            second = _skip(data, place, 2, 1, 0)[1]
-            rows[row, 5] = place = _skip(data, second, 2, 1, 0)[1]
-        else:
-            return rows[:row], used, waiting, DAMAGED
-        if place < 0:
-            break
-        rows[row, 0], rows[row, 1], rows[row, 2], rows[row, 3], rows[row, 4] = kind, start, stop, first, second
-        rows[row, 6], rows[row, 7] = prompts, delayeds
-        row, used, waiting = row + 1, place, due - 1
-    return rows[:row], used, waiting, MORE
-
-
-@kernel
-def decode(data: Array, starts: Array, types: Array, tof_mm: Array, first: Array, second: Array, along: Array) -> int:
-    """Fill the event arrays from the lists at `starts`, and return how many there were, or -1 at an invalid one.
-
-    A row of `types` is a module type's first detector, energy bins and detection bins. `tof_mm[a, b]` holds the bin
-    centres for two types.
-    """
-    event = 0
-    for place in starts:
-        rows, place = varint(data, place)
-        for a in range(min(rows, len(data))):
-            columns, place = varint(data, place)
-            for b in range(min(columns, len(data))):
-                count, place = varint(data, place)
-                if place < 0 or (count and (max(a, b) >= len(types) or event + count > len(first))):
-                    return -1
-                for n in range(event, event + count):
-                    one, place = varint(data, place)
-                    other, place = varint(data, place)
-                    timing, place = varint(data, place)
-                    if one >= types[a, 2] or other >= types[b, 2] or timing >= tof_mm.shape[2]:
-                        return -1
-                    first[n] = types[a, 0] + np.uint32(one) // np.uint32(types[a, 1])
-                    second[n] = types[b, 0] + np.uint32(other) // np.uint32(types[b, 1])
-                    along[n] = tof_mm[a, b, timing]
-                event += count
-    return event
-
-
-@kernel
-def histogram(data: Array, place: int) -> Array:
-    """A vector of vectors of counts, which `survey` has found whole, end to end."""
-    rows, place = varint(data, place)
-    counts, filled = np.empty(len(data)), 0
-    for _ in range(min(rows, len(data))):
-        size, place = varint(data, place)
-        for _ in range(min(size, len(counts) - filled)):
-            counts[filled], place = varint(data, place)
-            filled += 1
-    return counts[:filled]
+                number = min(number * min(length, len(data) + 1), len(data) + 1)
+        level += 1
+        stack[level, 0], stack[level, 1], stack[level, 2] = first, number, step == SEQUENCE
+    return place if place <= len(data) else -1, varints
 
 
 @kernel
 def encode(values: Array) -> Array:
+    """Unsigned integers as varints."""
     data, place = np.empty(5 * len(values), np.uint8), 0
     for value in values:
         while value > 127:

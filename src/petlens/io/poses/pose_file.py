@@ -8,9 +8,11 @@ import numpy as np
 from petlens.core.compute import Array
 from petlens.core.errors import InputError, check_range
 from petlens.core.poses import Poses, to_parameters
+from petlens.core.scan import Scan
 from petlens.io.images.sidecars import read_json, times_in
 from petlens.io.poses.pose_table import COLUMNS, poses_in
 from petlens.io.poses.realignments import pose_files, read_realignment
+from petlens.io.poses.yrt import is_yrt, read_yrt
 from petlens.io.tables.delimited import find_table, read_table
 from petlens.io.text import PathLike, existing_file
 
@@ -21,7 +23,7 @@ class PoseFile:
 
     Args:
         path: the file, or a folder with one matrix file per volume.
-        format: spm, fsl, afni, itk, niftyreg, lta, fmriprep, fmriprep24, fmriprep25 or petprep, where the file's name
+        format: spm, fsl, afni, itk, niftyreg, lta, fmriprep, fmriprep24, fmriprep25, petprep or yrt, where the file
             does not tell.
         image: the realignment's reference image, for FSL, AFNI, fMRIPrep and PETPrep.
         tr_s: the time from one volume to the next.
@@ -40,13 +42,18 @@ class PoseFile:
     def files(self) -> list[Path]:
         return pose_files(Path(self.path)) + [Path(path) for path in (self.image, self.times) if path is not None]
 
-    def read(self) -> Poses:
+    def read(self, scan: Scan | None = None) -> Poses:
+        """YRT-PET's poses need their `scan`, since they have its file's axes and clock."""
         path = Path(self.path)
         if self.start_s is not None:
             check_range("PoseFile.start_s", self.start_s, -1e6, 1e6)
         maybe_table = self.format is None and not path.is_dir() and existing_file(path).suffix.lower() != ".mat"
         if maybe_table and (table := find_table(path, COLUMNS)):
             poses = poses_in(table)
+        elif (self.format or "").lower() == "yrt" or (maybe_table and is_yrt(path)):
+            if scan is None:
+                raise InputError(f"{path} has the axes and clock of a list-mode file, and here there is none")
+            poses = read_yrt(path, scan.file_to_ras, scan.zero_ms / 1000, scan.duration_s - (self.start_s or 0.0))
         else:
             matrices = read_realignment(path, self.format, self.image)
             poses = Poses(*self._times(len(matrices)), to_parameters(matrices))

@@ -213,7 +213,7 @@ def _format_of(path: Path) -> str:
         return "fmriprep"
     raise InputError(
         f"{path} lacks the columns onset, duration and {PARAMETERS[0]} … {PARAMETERS[-1]} of a pose table; "
-        f"if another program wrote it, say which with `PoseFile.format` ({', '.join(FORMATS)})"
+        f"if another program wrote it, say which with `PoseFile.format` ({', '.join(FORMATS)}, yrt)"
     )
 
 
@@ -234,20 +234,24 @@ def read_realignment(
     files, images = pose_files(Path(path)), _Images(image, moving_image)
     format = (format or _format_of(files[0])).lower()
     if format not in FORMATS:
-        raise InputError(f"unknown pose format {format!r}: choose from {', '.join(FORMATS)}")
+        raise InputError(f"unknown pose format {format!r}: choose from {', '.join(FORMATS)}, yrt")
     try:
         matrices = np.concatenate([FORMATS[format](file, images) for file in files]).astype(float)
     except InputError:
         raise
     except Exception as error:  # scipy has no single error for a damaged .mat file
         raise InputError(f"{path} cannot be read as {format} transforms") from error
+    check_rigid(matrices, path)
+    return matrices
+
+
+def check_rigid(matrices: Array, path: PathLike) -> None:
     turns = matrices[:, :3, :3]
     rigid = np.isfinite(matrices).all() and np.allclose(turns @ np.swapaxes(turns, 1, 2), np.eye(3), atol=0.02)
     if not rigid or (np.linalg.det(turns) < 0).any() or not np.allclose(matrices[:, 3], (0, 0, 0, 1), atol=1e-4):
         raise InputError(f"{path} holds a transform that is not rigid")
     if np.abs(to_parameters(matrices)[:, :3]).max() > 1000:
         raise InputError(f"{path} holds a shift of over a metre")
-    return matrices
 
 
 def write_itk(path: Path, poses: Poses) -> None:

@@ -24,6 +24,7 @@ from petlens.io.site_file import Site, read_site, site_path
 from petlens.io.tables.region_tables import read_groups, read_names
 from petlens.io.text import PathLike
 from petlens.model.system import SystemModel
+from petlens.workflows.steps.mounting import with_known_axes, with_right_timing, with_site
 
 ScanLike = PathLike | Scan
 ImageLike = PathLike | Volume | Any  # or a nibabel image
@@ -41,13 +42,21 @@ class Inputs:
         self.sources: Sources = {}
         self.notes: list[str] = []
         self.acquisition = Acquisition()
+        self.site: Site | None = None
 
-    def scan(self, source: ScanLike) -> Scan:
+    def any_scan(self, source: ScanLike, site: SiteLike | None = None) -> Scan:
+        """With a site's axes if it has some, and otherwise with axes that may be a guess."""
         scan = source if isinstance(source, Scan) else read_scan(source)
-        if scan.unusable:
-            raise InputError(scan.unusable)
         self.sources["scan"], self.acquisition = scan.files, scan.acquisition
-        return scan
+        if site is not None:
+            self.sources["site"] = [] if isinstance(site, Site) else [site_path(site)]
+            self.site = site if isinstance(site, Site) else read_site(site_path(site))
+        return with_right_timing(with_site(scan, self.site))
+
+    def scan(self, source: ScanLike, site: SiteLike | None = None, mumap: ImageLike | None = None) -> Scan:
+        """With axes that are known."""
+        scan = self.any_scan(source, site)
+        return with_known_axes(scan, lambda: self.mumap(scan, mumap))
 
     def image(self, role: str, source: ImageLike, dynamic: bool = False) -> volumes.Image:
         if isinstance(source, Volume):
@@ -121,18 +130,15 @@ class Inputs:
             raise InputError("`merge` needs a name and some regions, as in striatum=*putamen,*caudate")
         return groups
 
-    def calibration(self, model: SystemModel, site: SiteLike | None, factor: float | None) -> float | None:
-        """Bq/mL per cps/mL, from a site file that is of this scanner and these efficiencies, or else as given."""
-        if site is None:
+    def calibration(self, model: SystemModel, mumap: Volume | None, factor: float | None) -> float | None:
+        """Bq/mL per cps/mL, from the scan's site if that had these efficiencies, or else as given.
+
+        Without a map there are no Bq/mL, so a site that has axes then serves for those alone.
+        """
+        if (site := self.site) is None or (mumap is None and site.axes is not None):
             return factor
         if factor is not None:
             raise InputError("give `site` or `calibration`, not both")
-        self.sources["site"] = [] if isinstance(site, Site) else [site_path(site)]
-        site, scanner = site if isinstance(site, Site) else read_site(site_path(site)), model.scanner
-        if (site.scanner.casefold(), site.detectors) != (scanner.name.casefold(), len(scanner)):
-            raise InputError(
-                f"`site` is of the scanner {site.scanner[:40]!r}, and this scan of another: {scanner.name!r}"
-            )
         if site.norm != (model.norm is not None):
             remedy = "give `norm`" if site.norm else "calibrate again with `norm`"
             raise InputError(
@@ -140,14 +146,14 @@ class Inputs:
             )
         return site.calibration
 
-    def poses(self, source: PosesLike) -> Poses:
+    def poses(self, scan: Scan | None, source: PosesLike) -> Poses:
         if isinstance(source, Poses):
             if not np.isfinite(source.parameters).all():
                 raise InputError("the poses hold NaN")
             self.sources["poses"] = []
             return source
         file = source if isinstance(source, PoseFile) else PoseFile(source)
-        poses = file.read()
+        poses = file.read(scan)
         self.sources["poses"] = file.files
         return poses
 
@@ -164,8 +170,10 @@ class Inputs:
     def mumap(self, scan: Scan, source: ImageLike | None) -> Volume | None:
         return self.attenuation("mumap", companion(scan, "mumap") if source is None else source)
 
-    def motion_to_undo(self, source: PosesLike | None, reference_s: tuple[float, float] | None) -> Poses | None:
+    def motion_to_undo(
+        self, scan: Scan, source: PosesLike | None, reference_s: tuple[float, float] | None
+    ) -> Poses | None:
         if source is None:
             return None
-        poses = self.poses(source)
+        poses = self.poses(scan, source)
         return poses if reference_s is None else poses.relative_to(*reference_s)

@@ -246,7 +246,7 @@ def process(scan: BidsScan, out: Path, options: Mapping[str, Any]) -> None:
     key, saved = _key(scan, options), out / "logs" / scan.name
     _check_publishable(scan, out)
     given: dict[str, Any] = {**scan.files, **options, "resume": saved / ".stages"}
-    stated = {name: given.pop(name, None) for name in ("orientation", "isotope", "pet_json", "injection_s")}
+    stated = {name: given.pop(name, None) for name in ("axes", "orientation", "isotope", "pet_json", "injection_s")}
     given["scan"] = read = read_scan(scan.files["scan"], **stated)
     read.acquisition = injection.stated(
         read.acquisition, None, None, None if read.acquisition.weight_kg else scan.weight_kg

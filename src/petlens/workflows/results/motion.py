@@ -12,6 +12,7 @@ from petlens.core.volume import Grid, Volume
 from petlens.io.outputs.folder import Stage, Writer
 from petlens.io.poses.pose_table import pose_frame, write_pose_table
 from petlens.io.poses.realignments import write_fsl, write_itk
+from petlens.io.poses.yrt import write_yrt
 from petlens.io.tables.delimited import write_table
 from petlens.report.content import Section
 from petlens.tracking.movements import Movements
@@ -41,6 +42,8 @@ class MotionResult(Result):
     reference: Volume | None = None
     unfixed: list[str] = field(default_factory=list)
     options: MotionOptions = field(default_factory=MotionOptions)
+    file_to_ras: Array = field(default_factory=lambda: np.eye(4))  # from the list-mode file's own axes
+    zero_s: float = 0.0  # time 0 on that file's own clock
 
     @property
     def table(self) -> pd.DataFrame:
@@ -59,6 +62,7 @@ class MotionResult(Result):
             "movements.tsv": partial(write_table, table=movements.table()),
             "pose_itk.tfm": partial(write_itk, poses=self.poses),
             "pose_fsl.mat": partial(write_fsl, poses=self.poses, reference=reference),
+            "pose_yrt.csv": partial(write_yrt, poses=self.poses, file_to_ras=self.file_to_ras, zero_s=self.zero_s),
         }
         if self.given is not None:
             files["mr_pose.tsv" if self.reference else "given_pose.tsv"] = partial(write_pose_table, poses=self.given)

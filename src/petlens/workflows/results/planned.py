@@ -7,23 +7,29 @@ from typing import Any
 from petlens.io.outputs.folder import ALIGNED_MUMAP, IN_MEMORY, check_folder, scan_identity
 from petlens.io.text import PathLike
 
-MOTION = ["pose.tsv", "movements.tsv", "pose_itk.tfm", "pose_fsl.mat/", "pose_fsl_reference.nii.gz"]
+MOTION = ["pose.tsv", "movements.tsv", "pose_itk.tfm", "pose_yrt.csv", "pose_fsl.mat/", "pose_fsl_reference.nii.gz"]
 DETECT = ["regions.tsv", "dose.tsv", "weakest_changes.tsv", "fisher.tsv", "subregions.nii.gz", "hidden_contrast.nii.gz"]
+EXPORT = [f"{name}.{ending}" for name in ("prompts", "multiplicative", "additive") for ending in ("hs", "s")]
+EXPORT += ["start.hv", "start.v", "osem.par"]
 STUDIES = {"motion": ["mmd.tsv", "summary.tsv", "wilcoxon.tsv"], "detectability": ["norms.tsv"]}
 FIGURES = {
     "motion": ["poses"],
     "recon": ["image", "mumap_overlay", "labels_overlay", "tacs"],
     "detect": ["hidden_contrast", "dose", "subjects", "weakest_changes"],
     "audit": ["audit"],
+    "export": [],
     "calibrate": ["phantom"],
     "study": ["mmd_by_d", "mmd_by_method", *(f"figure_{number}" for number in range(1, 6))],
 }
 DEMO = {"mumap": True, "labels": True}
 
 
+def _has_map(options: Mapping[str, Any]) -> bool:
+    return bool(options.get("mumap") or ("scan" in options and options["scan"].beside.get("mumap")))
+
+
 def _recon(options: Mapping[str, Any], compare: bool) -> list[str]:
-    beside = options["scan"].beside if "scan" in options else {}
-    stem = "pet" if options.get("mumap") or beside.get("mumap") else "nac_pet"
+    stem = "pet" if _has_map(options) else "nac_pet"
     extras = {
         f"uncorrected_{stem}.nii.gz": compare,
         ALIGNED_MUMAP: stem == "pet",
@@ -56,6 +62,7 @@ def planned_files(command: str, options: Mapping[str, Any]) -> dict[str, list[st
         "motion": MOTION + ["mr_pose.tsv"] * ("mr" in options) + ["given_pose.tsv"] * ("poses" in options),
         "recon": _recon(DEMO if command == "demo" else options, whole or options.get("compare", False)),
         "calibrate": ["site.toml"],
+        "export": EXPORT + ["mumap.hv", "mumap.v"] * _has_map(options),
         "detect": DETECT,
         "audit": [
             "findings.tsv",

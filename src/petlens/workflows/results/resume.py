@@ -20,7 +20,6 @@ from petlens.core.scan import Scan
 from petlens.core.volume import Grid, Volume
 from petlens.io.images import dicom_images
 from petlens.io.images.sidecars import with_sidecar
-from petlens.io.listmode.mmr_norm import MmrNorm
 from petlens.io.outputs.archive import digest, read_archive, write_archive
 from petlens.io.outputs.ownership import fingerprint
 from petlens.io.poses.pose_file import PoseFile
@@ -68,7 +67,7 @@ def _content(value: Any, files: dict[str, Path]) -> Any:
     if isinstance(value, Scan):
         return [checksums(value.files), value.scanner.positions_mm, value.prompts, value.acquisition, value.notes]
     if isinstance(value, SystemModel):
-        hardware, norm = value.detection.hardware, value.norm.tables if isinstance(value.norm, MmrNorm) else None
+        hardware, norm = value.detection.hardware, value.norm and value.norm.tables
         return [_content(value.scan, files), norm, hardware and hardware.mumap]
     if isinstance(value, PoseFile | Supplied):
         return _content(vars(value), files)

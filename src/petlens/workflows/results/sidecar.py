@@ -43,7 +43,7 @@ def _study(scan: Scan) -> dict[str, Any]:
         "RadionuclidePositronFraction": isotope and isotope.branching,
     }
     return {
-        "Manufacturer": "Siemens" if mmr else "n/a",
+        "Manufacturer": "Siemens" if mmr else "GE" if scan.format.startswith("GE") else "n/a",
         "ManufacturersModelName": "Biograph mMR" if mmr else scan.scanner.name,
         "TracerName": acquisition.tracer or "n/a",
         "TracerRadionuclide": ((isotope and isotope.name) or "n/a").replace("-", ""),

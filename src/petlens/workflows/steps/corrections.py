@@ -8,6 +8,7 @@ from petlens.core.errors import InputError
 from petlens.core.poses import Poses, to_matrices
 from petlens.core.scan import Scan
 from petlens.core.volume import Volume
+from petlens.judging.events import examine_norm
 from petlens.judging.mumap import examine_mumap
 from petlens.judging.orientation import Ends, examine_orientation
 from petlens.judging.poses import examine_poses, measure
@@ -25,7 +26,7 @@ NOT_MADE = {
     ),
     "RAN": "The scan holds neither delayed events nor singles, so randoms are not corrected.",
     "DECY": "The scan does not name its isotope, and none was given, so decay is not corrected.",
-    "DTIM": "Dead time is not corrected: that needs a norm file, and singles rates in the scan.",
+    "DTIM": "Dead time is not corrected: that needs an mMR's norm file and singles, or PETSIRD's blocks of it.",
     "PMOT": "No poses were given, so motion is not corrected.",
 }
 
@@ -56,7 +57,7 @@ class Corrections:
             "ATTN SCAT": model.mumap is not None,
             "RAN": model.randoms.source is not None,
             "DECY": model.scan.acquisition.half_life_s is not None,
-            "DTIM": model.norm is not None and model.scan.singles is not None,
+            "DTIM": model.live_fractions(0, model.scan.duration_s) is not None,
             "PMOT": self.supplied.poses is not None,
         }
 
@@ -79,7 +80,11 @@ class Corrections:
         efficiencies = (
             "the norm file" if model.norm else "the scan's own tables" if model.scan.efficiency() else estimated
         )
-        return {"Efficiencies": efficiencies, "Randoms": f"from the {source}" if source else "not corrected"}
+        return {
+            "Axes": f"{model.scan.axes}: {model.scan.axes_from or 'a guess'}",
+            "Efficiencies": efficiencies,
+            "Randoms": f"from the {source}" if source else "not corrected",
+        }
 
 
 def _telling_window_s(scan: Scan, poses: Poses | None, window_s: tuple[float, float]) -> tuple[float, float]:
@@ -133,6 +138,8 @@ def corrections_for(model: SystemModel, supplied: Supplied, window_s: tuple[floa
     scan = model.scan
     if scan.prompts_in(scan.blocks()) < MIN_PROMPTS:
         raise InputError(f"the scan holds under {MIN_PROMPTS:,} prompts, too few for an image")
+    if (verdict := examine_norm(model)) is not None:
+        judge.accept(verdict)
     telling_s = _telling_window_s(scan, supplied.poses, window_s)
     if supplied.poses is not None and not supplied.tracked:
         judge.accept(examine_poses(model, supplied.poses, scan.blocks(*window_s), scan.blocks(*telling_s)))
