@@ -4,7 +4,8 @@ theme:
   highlightjs: false
 nav:
   - index.md
-  - Guides: [site.md, plan.md, correct.md, regions.md, audit.md, cohorts.md, library.md]
+  - Guides: [site.md, epilepsy.md, receptor.md, plan.md, library.md]
+  - Commands: [correct.md, regions.md, audit.md, cohorts.md, report.md]
   - Reference: [conventions.md, files.md, checks.md, scanners.md, methods.md, glossary.md, api.md]
   - Evidence: [validation.md, performance.md, limits.md]
 plugins:

@@ -34,7 +34,9 @@ def honest(bench, names=UNSEEN):
     for name, (folder, scan) in ({name: scanned(bench, name) for name in names} | _briefs(bench)).items():
         result = _audited(folder, scan, true_activity(folder))
         z, (frame,) = result.z.data[result.z.data != 0], result.frames.to_dict("records")
-        rows.append({"scan": name, "spread": z.std(), "highest": np.abs(z).max(), "limit": result.threshold} | frame)
+        rows.append(
+            {"scan": name, "spread": result.spread, "highest": np.abs(z).max(), "limit": result.threshold} | frame
+        )
         print(pd.DataFrame(rows[-1:]).round(2).to_string(header=len(rows) == 1, index=False), flush=True)
     table = pd.DataFrame(rows)
     print(f"{(table['findings'] > 0).sum()} of {len(table)} have a finding", table.describe().round(2), sep="\n")

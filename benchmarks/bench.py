@@ -20,10 +20,9 @@ from petlens.io.images.volumes import as_labels, read_image
 from petlens.io.poses.pose_table import write_pose_table
 
 ROOT = Path(__file__).resolve().parents[1]
-HEADS = {
-    "head": ["neuromorphometrics.nii.gz", "neuromorphometrics_labels.csv"],
-    "head2": ["aparc+aseg_mni152.nii.gz", "aparc+aseg_labels.csv", "--offset", "-8", "5", "-10"],
-}
+REFERENCE = ROOT / "reference"
+sys.path.append(str(REFERENCE))
+HEADS = {"head": ["neuromorphometrics"], "head2": ["desikan_killiany", "--offset", "-8", "5", "-10"]}
 TRACES = {
     "40001": "head",
     "40088": "head2",
@@ -94,6 +93,16 @@ CASES = {
 }
 
 
+class NeedsData(Exception):
+    """A check needs a real file that no package holds."""
+
+
+def atlas(name):
+    import atlases
+
+    return atlases.atlas(name)
+
+
 @dataclass(frozen=True)
 class Bench:
     shared: Path
@@ -105,11 +114,16 @@ class Bench:
         parser.add_argument("work", type=Path, help="a folder outside the checkout, for scans and peers")
         parser.add_argument("names", nargs="*", help=f"any of {', '.join(names)}; all by default")
         parser.add_argument(
-            "--shared", type=Path, default=ROOT.parent / "shared", help="data and the reference scanner"
+            "--shared", type=Path, default=ROOT.parent / "shared", help="a folder with real files in data/"
         )
         given = parser.parse_args()
         (given.work / "scans").mkdir(parents=True, exist_ok=True)
         return cls(given.shared.resolve(), given.work.resolve()), given.names or list(names)
+
+    def data(self, name):
+        if not (path := self.shared / "data" / name).exists():
+            raise NeedsData(f"it needs the real file data/{name}; docs/validation.md says where that comes from")
+        return path
 
     @property
     def peers(self):
@@ -121,15 +135,13 @@ class Bench:
 
     def reference(self, script, *arguments):
         environment = os.environ | {"NUMBA_CACHE_DIR": str(self.work / "nbref"), "PYTHONDONTWRITEBYTECODE": "1"}
-        line = [sys.executable, self.shared / "reference" / script, *map(str, arguments)]
+        line = [sys.executable, REFERENCE / script, *map(str, arguments)]
         return subprocess.run(line, check=True, capture_output=True, text=True, env=environment).stdout
 
     def head(self, name="head"):
         folder = self.work / name
         if not (folder / "labels.nii.gz").exists():
-            atlas, names, *more = HEADS[name]
-            atlases = self.shared / "data/atlas"
-            self.reference("phantom.py", atlases / atlas, atlases / names, *more, "-o", folder)
+            self.reference("phantom.py", *atlas(HEADS[name][0]), *HEADS[name][1:], "-o", folder)
         if not (folder / "activity_faint.nii.gz").exists():
             _write_variants(folder)
         if not (folder / "activity_hippocampus.nii.gz").exists():
@@ -141,9 +153,9 @@ class Bench:
 
     def trace(self, name):
         if name in TRACES:
-            return self.shared / f"data/motion/cobre_00{name}.pose.tsv"
+            return self.data(f"motion/cobre_00{name}.pose.tsv")
         if name == "jerks":
-            return self.shared / "reference/jerks.pose.tsv"
+            return REFERENCE / "jerks.pose.tsv"
         keys = np.array(MADE_UP.get(name, [[0] * 7, [1] + [0] * 6]), float) * [1, 1, 1, 1, *[np.pi / 180] * 3]
         onset_s = np.arange(0, keys[-1, 0], 0.1)
         parameters = np.column_stack([np.interp(onset_s + 0.05, keys[:, 0], column) for column in keys.T[1:]])

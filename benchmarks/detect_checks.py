@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+from bench import REFERENCE, atlas
 from geometry_checks import BRIEF
 from subjects import maps_of, scanned, true_activity
 
@@ -21,7 +22,7 @@ BRIGHTER = 200
 
 
 def information(bench):
-    head, folder = bench.head(), bench.shared / "reference/information"
+    head, folder = bench.head(), REFERENCE / "information"
     counted = pd.read_csv(folder / "information.tsv", sep="\t").set_index("index")["information"]
     options = {
         "activity": head / "activity.nii.gz",
@@ -39,7 +40,7 @@ def information(bench):
 
 def paper(bench):
     """The detectability paper's findings, and what it would take to reach its 30% in the vermis."""
-    head, names = bench.head(), bench.shared / "data/atlas/neuromorphometrics_labels.csv"
+    head, names = bench.head(), atlas("neuromorphometrics")[1]
     options = {"names": names, "activity": head / "activity.nii.gz", "mumap": head / "mumap.nii.gz", "directions": 112}
     result = petlens.study("detectability", labels=head / "labels.nii.gz", **options)
     vermis = result.table[result.table["name"].str.contains("Verm")]

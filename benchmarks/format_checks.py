@@ -89,6 +89,9 @@ def _ge_norm(bench):
         **{f"matrix axis label [{4 - n}]": name for n, name in enumerate(("segment", "view", "axial coordinate"))},
         "matrix axis label [1]": "tangential coordinate",
         **{f"!matrix size [{4 - n}]": size for n, size in enumerate((5, 224, "{81,85,89,85,81}", 357))},
+        "number of time frames": 1,
+        "image duration (sec)[1]": 1,
+        "image relative start time (sec)[1]": 0,
         "minimum ring difference per segment": "{-5,-3,-1,2,4}",
         "maximum ring difference per segment": "{-4,-2,1,3,5}",
     }
@@ -206,7 +209,7 @@ def site_axes(bench):
     turned = replace(scan, scanner=scan.scanner.turned(to_matrices(np.radians([0, 0, 0, 0, 0, -11]))[:3, :3]))
     shifted = image.moved(to_matrices(np.array([3, -2, 6, 0, 0, 0])))
     _calibrated("turned by 11°, with an image that is 3, -2, 6 mm away", turned, shifted, folder, own_factor)
-    for name in ("brief", "unseen00"):
+    for name in ("brief", "unseen02"):
         _calibrated(f"the image of {name}", scan, _vendor_image(scanned(bench, name)[0], 2700), folder, own_factor)
     _calibrated("a cylinder", even, _vendor_image(cylinder_folder, 0), cylinder_folder, factor)
     folder, path = scanned(bench, "cylinder")

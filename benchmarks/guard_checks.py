@@ -7,8 +7,9 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+from bench import atlas
 from scipy import ndimage
-from subjects import DESIGN, SUBJECTS, UNSEEN, atlas_of, scanned
+from subjects import ATLASES, DESIGN, SUBJECTS, UNSEEN, scanned
 
 import petlens
 from petlens.core.compute import without_blas_threads
@@ -81,12 +82,8 @@ class Trial:
         return self.mumap.holding(body * np.float32(WATER_PER_CM))
 
     def other_atlas(self):
-        """The other atlas in MNI space. One person's own head has no other, so its labels are merged into tissues."""
-        if self.subject.head == "native":
-            data = self.labels.data
-            return self.labels.holding(np.where(data >= 1000, 1000 * (data // 1000), data))
         other = {"oasis": "desikan", "desikan": "oasis"}[self.subject.head]
-        return as_labels(read_image(atlas_of(self.bench, other)[0]))
+        return as_labels(read_image(atlas(ATLASES[other])[0]))
 
 
 def _poses(trial):

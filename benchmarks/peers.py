@@ -86,7 +86,7 @@ def norm(bench):
     keys = (
         "input file := span1.hs\noutput filename := efficiency\nuse data (1) or set to one (0) := 0\napply (1) or "
         "undo (0) correction := 0\nBin Normalisation type := from ECAT8\nBin Normalisation From ECAT8 :=\n"
-        f"normalisation filename := {bench.shared}/data/mmr/norm.n.hdr\nEnd Bin Normalisation From ECAT8 :=\n"
+        f"normalisation filename := {bench.data('mmr/norm.n.hdr')}\nEnd Bin Normalisation From ECAT8 :=\n"
     )
     (folder / "norm.par").write_text(f"correct_projdata Parameters :=\n{keys}END :=\n")
     subprocess.run(
@@ -100,7 +100,7 @@ def norm(bench):
     bins = np.arange(petlink.PLANE_BINS).reshape(252, 1, 344)  # STIR stores each segment by view, plane and radial bin
     segments = [bins + np.arange(*planes)[:, None] * petlink.PLANE_BINS for planes in ((64, 127), (0, 64), (127, 190))]
     addresses = np.concatenate(segments, axis=None).astype("u4")
-    efficiency = read_norm(bench.shared / "data/mmr/norm.n").efficiency(scanner)
+    efficiency = read_norm(bench.data("mmr/norm.n")).efficiency(scanner)
     ours = efficiency.of_pairs(*petlink.decode(addresses, delayed=True))
     yield (
         "Norm efficiencies of 16 M bins, largest difference",

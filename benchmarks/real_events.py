@@ -32,7 +32,7 @@ def moved(scan, events, pose):
 
 
 def real(bench):
-    scan, path = petlens.read_scan(bench.shared / "data/mmr/small_listmode_file.l"), bench.work / "moved.l"
+    scan, path = petlens.read_scan(bench.data("mmr/small_listmode_file.l")), bench.work / "moved.l"
     points_mm = brain_points_mm(centre_of_counts(scan, scan.blocks()))
     for given in MOVES:
         truth = np.array([*given[:3], *np.radians(given[3:])])

@@ -4,8 +4,6 @@ Poses are tracked, maps and labels are registered, and Bq/mL come from the cylin
 """
 
 import json
-import subprocess
-import sys
 from dataclasses import replace
 from functools import cache
 
@@ -130,10 +128,6 @@ def _binding_potential(curves, weights):
 
 
 def kinetics(bench):
-    if not (peer := bench.work / "kinetic").exists():
-        line = [sys.executable, "-m", "pip", "install", "-q", "--target", peer, "niftypad==2.0.0", "scikit-learn"]
-        subprocess.run(line, check=True)
-    sys.path.append(str(peer))
     wanted = {"merge": {"putamen": "*putamen"}, "reference_region": "*cerebellum*cortex"}
     folder, result = _recon(bench, "hour_unseen", frames=HOUR_FRAMES, **wanted)
     table, saved = _with_truth(folder, result.regional.table), result.save(bench.work / "hour") / "kinetics"

@@ -32,7 +32,7 @@ def moved_series(path):
 
 
 def measure(bench):
-    first, cases, points_mm = moved_series(bench.shared / "data/mr/pcasl.nii.gz")
+    first, cases, points_mm = moved_series(bench.data("mr/pcasl.nii.gz"))
     truth = np.array([pose for _, pose in cases])
     started = time.perf_counter()
     ours = each(Realigner(first).pose, [volume for volume, _ in cases])

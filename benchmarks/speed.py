@@ -9,6 +9,7 @@ from itertools import chain
 import numpy as np
 import registration
 from bench import ROOT, Bench, measured_process, petlens_process, timed
+from bench import atlas as named_atlas
 from peers import norm, peer_projector, stir_seconds
 from scaling import scaling
 from scipy.spatial import KDTree
@@ -62,7 +63,7 @@ def detect(bench):
         f"libparallelproj {theirs_s:.0f} s, one span-11 forward projection",
         theirs_s / ours_s,
     )
-    atlas = read_nifti(bench.shared / "data/atlas/aparc+aseg_mni152.nii.gz")
+    atlas = read_nifti(named_atlas("desikan_killiany")[0])
     voxels, parcels = np.argwhere(atlas.data), np.zeros(atlas.data.shape, "i2")
     parcels[atlas.data > 0] = 1 + KDTree(np.random.default_rng(0).permutation(voxels)[:1000]).query(voxels)[1]
     write_nifti(bench.work / "parcels.nii", atlas.holding(parcels))
@@ -70,14 +71,14 @@ def detect(bench):
     few = petlens_process(
         *line, head / "labels.nii.gz", "--activity", options["activity"], "--mumap", options["mumap"]
     )[1]
-    template = bench.shared / "data/pet/fdg_template.nii.gz"
+    template = bench.data("pet/fdg_template.nii.gz")
     many = petlens_process(*line, bench.work / "parcels.nii", "--activity", template)[1]
     yield "Its peak memory, and with 1,000 regions at 1 mm", f"{few:.1f} and {many:.1f} GB", "", None
 
 
 def projector(bench):
     """Both get the same lines and grid. Our iteration, unlike the peer, leaves out the grid's corners."""
-    real = petlens.read_scan(bench.shared / "data/mmr/small_listmode_file.l")
+    real = petlens.read_scan(bench.data("mmr/small_listmode_file.l"))
     grid, events = Grid.centred((128, 128, 96), 2.0, np.zeros(3)), real.read(real.blocks())
     lines = [np.ascontiguousarray(real.scanner.positions_mm[ends].T) for ends in (events.first, events.second)]
     image = np.ones(grid.shape, "f4")

@@ -4,19 +4,14 @@ import json
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import nibabel as nib
 import numpy as np
 import pandas as pd
+from bench import atlas
 
 from petlens.io.images.nifti import read_nifti
 
-ATLASES = {
-    "oasis": ("neuromorphometrics.nii.gz", "neuromorphometrics_labels.csv"),
-    "desikan": ("aparc+aseg_mni152.nii.gz", "aparc+aseg_labels.csv"),
-    "native": ("subject_aparc+aseg.mgz", "aparc+aseg_labels.csv"),
-}
+ATLASES = {"oasis": "neuromorphometrics", "desikan": "desikan_killiany"}
 HOUR_FRAMES = "8x15,4x30,6x60,10x300"
-BRAIN_CENTRE_MNI_MM = np.array([0.0, -21.0, 9.0])
 
 
 @dataclass(frozen=True)
@@ -75,21 +70,9 @@ OTHER = {
     "hour_unseen": replace(NAMED["hour"], seed=87, head="desikan", offset_mm=(0, -15, 2)),
 }
 DESIGN = {f"design{number:02}": subject for number, subject in enumerate(_varied(12, 100, ["oasis"]))}
-UNSEEN = {f"unseen{number:02}": subject for number, subject in enumerate(_varied(36, 500, list(ATLASES)[::-1]))}
+HEADS_UNSEEN = ["desikan", "desikan", "oasis"]  # the second played a part in the design, with other seeds
+UNSEEN = {f"unseen{number:02}": subject for number, subject in enumerate(_varied(36, 500, HEADS_UNSEEN))}
 SUBJECTS = NAMED | OTHER | DESIGN | UNSEEN
-
-
-def atlas_of(bench, head):
-    """The atlas and its names. One person's own segmentation is first moved to where MNI space has the brain."""
-    atlas, names = (bench.shared / "data/atlas" / name for name in ATLASES[head])
-    if head != "native":
-        return atlas, names
-    if not (moved := bench.work / "native_atlas.nii.gz").exists():
-        image = nib.load(atlas)
-        labels, affine = np.asarray(image.dataobj, np.int16), image.affine.copy()
-        affine[:3, 3] += BRAIN_CENTRE_MNI_MM - nib.affines.apply_affine(affine, np.argwhere(labels).mean(0))
-        nib.save(nib.Nifti1Image(labels, affine), moved)
-    return moved, names
 
 
 def scanned(bench, name, subject=None) -> tuple[Path, Path]:
@@ -99,7 +82,7 @@ def scanned(bench, name, subject=None) -> tuple[Path, Path]:
         options = ["--tracer", subject.tracer, "--dose-mbq", subject.dose_mbq, "--start", subject.start_s]
         options += ["--duration", subject.duration_s, "--moves-per-min", subject.moves_per_min]
         options += ["--seed", subject.seed, "--offset", *subject.offset_mm, "--tremor-mm", subject.tremor_mm]
-        bench.reference("subject.py", *atlas_of(bench, subject.head), *options, "-o", folder)
+        bench.reference("subject.py", *atlas(ATLASES[subject.head]), *options, "-o", folder)
     prefix = folder / subject.scanner
     if not prefix.with_suffix(".counts.tsv").exists():
         bench.reference("acquire.py", folder, "--scanner", subject.scanner, "--seed", subject.seed, "-o", prefix)

@@ -1,7 +1,7 @@
 """Accuracy against the independent reference scanner. docs/validation.md holds the figures that this prints."""
 
 from audit_checks import denoiser, honest, honest_frames, sizes
-from bench import Bench
+from bench import Bench, NeedsData
 from binned_checks import binned
 from cohort_check import cohort
 from detect_checks import information, paper, timed_information
@@ -30,4 +30,7 @@ if __name__ == "__main__":
     bench, names = Bench.from_arguments(__doc__, CHECKS)
     for name in names:
         print(f"# {name}")
-        CHECKS[name](bench)
+        try:
+            CHECKS[name](bench)
+        except NeedsData as error:
+            print(f"Skipped: {error}")

@@ -6,12 +6,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from atlases import atlas
 from hypothesis import settings
 
 import petlens
 from petlens.cli import main
 from petlens.core.volume import Grid, Volume
 
+REFERENCE = Path(__file__).parents[1] / "reference"
 SHARED = Path(os.environ.get("PETLENS_SHARED", Path(__file__).parents[2] / "shared"))
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")
@@ -20,7 +22,7 @@ settings.load_profile("quick")
 @pytest.fixture(scope="session")
 def shared():
     if not (SHARED / "data").is_dir():
-        pytest.skip("needs the real data and reference scanner in ../shared")
+        pytest.skip("needs the real files in ../shared, which are not ours to publish")
     return SHARED
 
 
@@ -57,17 +59,16 @@ def still(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def reference(shared, tmp_path_factory):
+def reference(tmp_path_factory):
     """Runs a script of the independent reference scanner in a folder that holds its head."""
     folder = tmp_path_factory.mktemp("reference")
 
     def call(script, *arguments):
         environment = os.environ | {"NUMBA_CACHE_DIR": str(folder / "cache"), "PYTHONDONTWRITEBYTECODE": "1"}
-        line = [sys.executable, shared / "reference" / script, *map(str, arguments)]
+        line = [sys.executable, REFERENCE / script, *map(str, arguments)]
         return subprocess.run(line, cwd=folder, env=environment, check=True, capture_output=True, text=True).stdout
 
-    atlas = shared / "data/atlas"
-    call("phantom.py", atlas / "neuromorphometrics.nii.gz", atlas / "neuromorphometrics_labels.csv", "-o", ".")
+    call("phantom.py", *atlas("neuromorphometrics"), "-o", ".")
     call.folder = folder
     return call
 

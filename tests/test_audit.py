@@ -30,7 +30,7 @@ def test_an_honest_image_passes_though_smoothed_scaled_and_shifted(moving):
     result = audit(moving, image, spots_mm=[(25, -30, 35)])
     assert result.findings.empty
     assert f"would have shown an error of {result.frames['findable'][0]:.0%}" in result.verdicts[0]
-    assert 0.85 < result.z.data[result.z.data != 0].std() < 1.2
+    assert 0.8 < result.spread < 1.1
     assert result.shift_mm == pytest.approx(4, abs=0.7)
     assert "misregistered" in result.verdicts[0]
     assert result.spots[0]["verdict"] == "below what this scan can show"

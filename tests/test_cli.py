@@ -74,7 +74,7 @@ def test_every_option_reaches_a_parameter():
         )
     }
     taken["bids"] |= taken["run"] | {"use_mr"}
-    own = {"output", "json", "axes", "poses_format", "poses_image", "poses_times", "tr_s", "mr_start_s"}
+    own = {"output", "title", "json", "axes", "poses_format", "poses_image", "poses_times", "tr_s", "mr_start_s"}
     own |= set(inspect.signature(petlens.read_scan).parameters)
     for command, parameters in taken.items():
         flags = [word.rstrip("!") for word in COMMANDS[command][1].split()]

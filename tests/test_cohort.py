@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import psutil
 import pytest
+from browser import opened, plotted, read_table
 from distributed import Client
 
 import petlens
@@ -88,6 +89,19 @@ def test_the_group_level_puts_failures_first(cohort):
         ["sub-01_ses-a", "done"],
         ["sub-02_ses-a", "done"],
     ]
+
+
+def test_the_group_page_agrees_with_its_table_and_leads_to_each_scan(cohort):
+    out = cohort[1]
+    table = pd.read_csv(out / "group.tsv", sep="\t")
+    with opened(out) as page:
+        shown = read_table(page, "Failures")
+        assert list(shown["mean_displacement_mm"][1:]) == [f"{mm:.2f}" for mm in table["mean_displacement_mm"][1:]]
+        assert f"and {(shown['needs'] == 'yes').sum()} needed" in page.locator(".verdicts dd").text_content()
+        assert page.locator(".reasons").inner_text() == "n/a: the scan is not complete."
+        assert sum(len(trace["x"]) for trace in plotted(page, "cohort")[0]["data"]) == 2
+        page.get_by_role("link", name="sub-02_ses-a").click()
+        assert page.locator("h1").text_content() == "sub-02_ses-a"
 
 
 def test_the_bids_validator_accepts_the_derivatives(cohort):

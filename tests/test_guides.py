@@ -1,30 +1,15 @@
-"""The manual's `sh` and `python` blocks, run as written."""
+"""The library guide's code, run as written. The other guides are followed in test_studies.py."""
 
 import re
-import shlex
-from pathlib import Path
 
 import numpy as np
 import pytest
+from manual import blocks, follow
 
 import petlens
-from petlens.cli import main
 from petlens.imaging.resampling import region_means, resample, smooth
 from petlens.io.images.nifti import read_nifti
 from petlens.io.scanner_file import read_scanner
-
-DOCS = Path(__file__).parents[1] / "docs"
-
-
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (DOCS / page).read_text(encoding="utf-8"), re.DOTALL)
-
-
-def follow(page):
-    for command in "".join(blocks(page, "sh")).replace("\\\n", "").splitlines():
-        assert main(shlex.split(command)[1:]) == 0
-    for code in blocks(page, "python"):
-        exec(code, {})
 
 
 @pytest.fixture(scope="module")
@@ -35,13 +20,8 @@ def practice(tmp_path_factory):
         yield folder
 
 
-@pytest.mark.parametrize(
-    ("page", "made"),
-    [("plan.md", "plan/regions.tsv"), ("correct.md", "corrected/pet.nii.gz"), ("audit.md", "audited/spots.tsv")],
-)
-def test_guide(practice, page, made):
-    follow(page)
-    assert (practice / made).exists()
+def test_the_motion_example(practice):
+    assert len(follow("correct.md")["found"].poses) == 6
 
 
 def example(number):

@@ -6,6 +6,7 @@ import nibabel as nib
 import numpy as np
 import pandas as pd
 import pytest
+from atlases import atlas
 from makers import copy_of
 
 import petlens
@@ -99,11 +100,10 @@ def test_a_wrong_orientation_is_refused(raclopride, tmp_path, orientation, cause
 
 
 @pytest.fixture(scope="module")
-def raclopride(reference, shared):
+def raclopride(reference):
     """From the reference scanner, late in the scan: the neck is as bright as the brain, and runs out of view."""
-    atlas = [shared / "data/atlas" / name for name in ("neuromorphometrics.nii.gz", "neuromorphometrics_labels.csv")]
     options = ["--tracer", "raclopride", "--dose-mbq", 30, "--start", 2400, "--duration", 40, "--moves-per-min", 3]
-    reference("subject.py", *atlas, *options, "-o", "raclopride")
+    reference("subject.py", *atlas("neuromorphometrics"), *options, "-o", "raclopride")
     reference("acquire.py", "raclopride", "--scanner", "mmr", "-o", "raclopride/mmr")
     return reference.folder / "raclopride"
 

@@ -180,13 +180,22 @@ def test_inverted_poses_are_caught_by_the_tracker(moving):
         petlens.motion(moving / "scan.l", replace(truth, parameters=-truth.parameters), frame_s=3)
 
 
-@pytest.mark.parametrize("method", ["auto", "rbf", "linear", "safe"])
-def test_the_real_sample_with_two_identity_poses(sample, method):
-    result = petlens.motion(
-        sample, petlens.Poses(np.array([0, 0.5]), np.full(2, 0.1), np.zeros((2, 6))), frame_s=0.1, method=method
-    )
+def test_the_real_sample_is_tracked_as_still(sample):
+    result = petlens.motion(sample, frame_s=0.1)
     assert len(result.poses) == 6
     assert result.movements.displacement_mm.max() < 1.5
+
+
+@pytest.mark.parametrize("method", ["rbf", "linear", "safe"])
+def test_regressions_find_what_their_sparse_poses_miss(moving, method):
+    """Training poses every 3 s. Between them, only the PET signal can say when the head moved."""
+    truth = true_poses(moving)
+    given, errors_mm = truth[5::30], {}
+    for name in (method, "nearest"):
+        found = petlens.motion(moving / "scan.l", given, method=name).poses
+        errors_mm[name] = displacement_mm(found.matrices, to_matrices(truth.at(found.middle_s)), POINTS_MM).mean()
+    print(errors_mm)
+    assert errors_mm[method] < errors_mm["nearest"]
 
 
 def test_registration_of_real_asl_volumes_even_of_another_contrast(shared):

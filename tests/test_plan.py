@@ -1,6 +1,7 @@
 """From a protocol to counts, and from information to errors, subjects and doses."""
 
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -18,6 +19,8 @@ from petlens.detectability.analysis import analyse
 from petlens.detectability.answers import subjects_needed
 from petlens.detectability.motion_cost import bias_uncorrected
 from petlens.detectability.protocol import HARDWARE_PASSES, counted
+from petlens.detectability.risk import Spectrum, contrast_at
+from petlens.detectability.tables import STEP_FACTORS
 
 RADIUS_MM, HALF_MM = 100.0, 40.0
 RING = ring_scanner(
@@ -61,6 +64,29 @@ def test_the_counts_of_a_source_in_air_follow_from_solid_angles():
     decays = 2 * 10e6 / 50e3 * 256 * 0.064 * integrate.quad(lambda t: 0.5 ** (t / 1223.4), 1200, 3600)[0]
     expected = decays * 0.006 * (0.9977 / 0.9673) * (pairs(8) / 16) / (pairs(HALF_MM) / 700) * HARDWARE_PASSES
     assert found["events"] == pytest.approx(expected, rel=0.03)
+
+
+@pytest.mark.parametrize("step", [0, -1])
+def test_the_reports_dose_control_equals_plans_made_at_those_doses(ball_head, step):
+    """Those have their own randoms and their own search for each contrast."""
+    asked = {"between_subject": 0.01, "contrast": 0.01}
+    result = planned(ball_head, **asked)
+    (steps,), other = (
+        result.by_dose.values(),
+        planned(ball_head, dose_mbq=STEP_FACTORS[step] * result.protocol.dose_mbq, **asked),
+    )
+    changed = [name for name in steps[step] if not steps[step][name].equals(result.table[name])]
+    assert {"events", "standard_error", "detectable_contrast", "detectable_decrease", "power"} <= set(changed)
+    np.testing.assert_allclose(steps[step][changed], other.table[changed], rtol=0.04, atol=2e-3)
+
+
+def test_strong_contrasts_at_another_dose_equal_a_new_search():
+    spectrum, plan = Spectrum(np.array([0.02, 0.004, 0.0005]), np.array([0.03, 0.1, 0.35])), petlens.Plan(1)
+    for criterion, sign, gain in product((plan.hidden, plan.detectable), (1, -1), (0.1, 10)):
+        events = criterion.information / spectrum.information / 0.45**2 / min(gain, 1)
+        found, exact = (spectrum.contrast(criterion, count, sign) for count in (events, gain * events))
+        scaled = contrast_at(gain, np.array(found), np.array(events * spectrum.information), criterion, sign)
+        assert scaled == pytest.approx(exact, rel=0.01)
 
 
 def test_the_dose_curve_equals_plans_made_at_those_doses(ball_head):

@@ -3,14 +3,15 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from makers import SECRETS, words_of, write_container, write_slices
+from makers import SECRETS, copy_of, words_of, write_container, write_slices
 
 import petlens
 from petlens.cli import main
 from petlens.core.poses import to_matrices
 from petlens.imaging.resampling import coarsen, region_means, smooth
 from petlens.io.images.nifti import read_nifti
-from petlens.io.scans import read_norm, search_folder
+from petlens.io.listmode.mmr_norm import TABLES, MmrNorm
+from petlens.io.scans import search_folder
 from petlens.simulation.head import synthetic_head
 from petlens.workflows import run as run_module
 from petlens.workflows.results.planned import planned_files
@@ -218,16 +219,23 @@ def test_hardware_and_decay_are_undone(moving):
     assert claimed / plain == pytest.approx(2 ** (7 / 76.4) * 0.967 / 0.955 * np.exp(0.02 * 12 * 1.05), rel=0.025)
 
 
-def test_dead_time_follows_the_singles(shared, sample):
-    norm, words = read_norm(shared / "data/mmr/norm.n"), words_of(sample)
-    np.insert(words, 1000, 0xA0000000 + (np.arange(224) << 19) + 10_000).astype("<u4").tofile(sample.with_suffix(""))
-    model = petlens.SystemModel.of(scan := petlens.read_scan(sample), norm)
-    waiting = 1 + 40_000 * norm.tables["nonparalysing"].mean()
-    expected = np.exp(40_000 * norm.tables["paralysing"].mean() / waiting) / waiting
-    events = scan.read(scan.blocks())
-    with_loss, without = (each.terms(events).gain.sum() for each in (model.during(0, 1), model))
-    assert with_loss / without == pytest.approx(expected**2, rel=2e-3)
-    assert expected < 0.995
+@pytest.mark.parametrize("paralysing", [False, True])
+def test_dead_time_is_that_of_a_simulated_counter(still, tmp_path, paralysing):
+    """One bucket of two blocks counts 400,000 singles a second. Each photon blinds its block for 2 µs."""
+    tables = {name: np.ones(shape) for name, shape in TABLES.items()}
+    tables |= {"paralysing": np.full(64, -2e-6 * paralysing), "nonparalysing": np.full(64, 2e-6 * (not paralysing))}
+    header, rates = copy_of(still, tmp_path), np.where(np.arange(224) == 31, 400_000 // 8, 0)
+    np.insert(words_of(header), 1000, 0xA0000000 + (np.arange(224) << 19) + rates).astype("<u4").tofile(
+        tmp_path / "scan.l"
+    )
+    live = petlens.SystemModel.of(petlens.read_scan(header), MmrNorm(tables, [])).live_fractions(0, 1).reshape(64, 504)
+    counted, blind_until_s = 0, 0.0
+    for time_s in np.random.default_rng(0).exponential(1 / 200_000, 100_000).cumsum():
+        counted += (seen := time_s > blind_until_s)
+        blind_until_s = time_s + 2e-6 if seen or paralysing else blind_until_s
+    rings, crystals = np.nonzero(live < 1)
+    assert (set(rings), set(crystals)) == (set(range(8, 16)), set(range(55, 72)) - {63})
+    np.testing.assert_allclose(live[rings, crystals], counted / 100_000, rtol=0.01)
 
 
 def test_the_real_sample_is_an_upright_brain_and_is_marked_uncorrected(shared, sample, tmp_path):

@@ -93,8 +93,9 @@ def _perform(command: str, options: dict[str, Any]) -> None:
     check_output(output, command, options)
     if command == "run":
         options["resume"] = output / ".stages"
+    titled = {"title": options.pop("title")} if "title" in options else {}
     result = getattr(petlens, command)(**options)
-    result.save(output)
+    result.save(output, **titled)
     if command == "simulate":
         print(_one_line(f"Wrote {output / result.scan_name}"))
     else:

@@ -52,6 +52,7 @@ OPTIONS: dict[str, dict[str, Any]] = {
     "out_dir": _text("OUT_DIR", "the folder of derivatives"),
     "level": {"choices": ("participant", "group"), "help": "process each scan, or summarise those processed"},
     "--output": _text("DIR", "the folder to write into"),
+    "--title": _text("TEXT", "a heading for the report; leave the patient's name out"),
     "--threads": _number("N", "threads to use (default: all cores)", type=int),
     "--device": {"choices": ("cpu", "cuda"), "help": "where iterations, tracker and Fisher pass run (default: cpu)"},
     "--json": _switch("print JSON"),
@@ -153,6 +154,7 @@ OPTIONS: dict[str, dict[str, Any]] = {
     ),
     "--rate": _number("N", "prompts per second (default: 150k)", "prompts_per_s", type=count),
     "--format": {"choices": ("mmr", "petsird"), "help": "the default is mmr for that scanner, and petsird for others"},
+    "--study": _text("NAME", "epilepsy or receptor: the synthetic head as the subject of that guide", type=str.lower),
     "--seed": _number("N", "the random seed (default: 0)", type=int),
     "--participant-label": _text("LABEL", "only these subjects", "participants", **SEVERAL),
     "--session-label": _text("LABEL", "only these sessions", "sessions", **SEVERAL),
@@ -213,7 +215,7 @@ COMMANDS = {  # an exclamation mark makes an option required
         "write a list-mode scan of a moving head",
         (
             "--output! --activity --mumap --poses --still --duration --rate --scatter-fraction --randoms-fraction "
-            "--scanner --format --seed"
+            "--scanner --format --seed --study"
         ),
     ),
     "study motion": (
@@ -281,7 +283,8 @@ def parser() -> Parser:
         command = groups[group].add_parser(
             last, help=summary, description=summary[0].upper() + summary[1:] + ".", **style
         )
-        for word in [*options.split(), "--threads", "--device"]:
+        titled = "--output" in options and name != "simulate"
+        for word in [*options.split(), *["--title"] * titled, "--threads", "--device"]:
             flag = word.rstrip("!")
             flags = [flag, *ALIASES.get(flag, []), *(["--poses"] if flag == "--traces" else [])]
             required: dict[str, Any] = {"required": True} if word != flag else {}

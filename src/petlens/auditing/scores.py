@@ -96,12 +96,17 @@ class Audit:
         return self.own.grid
 
     @cached_property
-    def _excess(self) -> float:
-        """The robust spread of z over the brain, as far as it is divided out."""
+    def spread(self) -> float:
+        """The robust spread of z over the brain, before any is divided out. It is 1 if the errors are as modelled."""
         z = filtered(self.own.holding(self.gradient), self.probe).data / np.hypot(
             self.noise, self.tolerance * self.response
         )
-        return float(np.clip(SIGMA_PER_MAD * np.median(np.abs(z[self.searched])), 1, MOST_EXCESS))
+        return float(SIGMA_PER_MAD * np.median(np.abs(z[self.searched])))
+
+    @property
+    def _excess(self) -> float:
+        """As much of that as is divided out."""
+        return float(np.clip(self.spread, 1, MOST_EXCESS))
 
     @cached_property
     def _deviation(self) -> Array:

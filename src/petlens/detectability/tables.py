@@ -12,9 +12,11 @@ from petlens.detectability.analysis import Analysis
 from petlens.detectability.answers import DoseResponse, enough_factor, subjects_needed
 from petlens.detectability.plan import Plan
 from petlens.detectability.protocol import Protocol
-from petlens.detectability.risk import Spectrum
+from petlens.detectability.risk import Spectrum, contrast_at
 
 DOSE_FACTORS = 10 ** np.linspace(-2, 2, 9)
+# The doses of the report's control.
+STEP_FACTORS = np.array([0.1, 0.2, 0.35, 0.5, 0.7, 1, 1.5, 2, 3, 5, 10])
 RATES = (
     "hidden_contrast",
     "hidden_contrast_taylor",
@@ -31,11 +33,18 @@ RATES = (
 )
 
 
+def _risks(spectrum: Spectrum, plan: Plan, events: float) -> list[float]:
+    """The last five columns in `RATES`."""
+    if not spectrum.information > 0:
+        return [0.5, 0.5, 0.5, 0.5, plan.false_positives]
+    test = spectrum.test(plan.contrast, events)
+    return [test.smooth_risk(), test.bayes_risk(), test.taylor_risk(), test.auc(), test.power(plan.false_positives)]
+
+
 def _rates(spectrum: Spectrum, plan: Plan, kept: float) -> list[float]:
     """The columns in `RATES`, for a subregion that keeps the share `kept` of its information among unknown others."""
     if not spectrum.information > 0:
-        return [np.nan] * 7 + [0.5, 0.5, 0.5, 0.5, plan.false_positives]
-    test = spectrum.test(plan.contrast, plan.events)
+        return [np.nan] * 7 + _risks(spectrum, plan, plan.events)
     return [
         spectrum.contrast(plan.hidden, plan.events),
         np.sqrt(4 * (1 - 2 * plan.risk) / (plan.events * spectrum.information)),
@@ -44,11 +53,7 @@ def _rates(spectrum: Spectrum, plan: Plan, kept: float) -> list[float]:
         spectrum.contrast(plan.detectable, plan.events, -1),
         spectrum.contrast(plan.hidden, plan.events * kept),
         spectrum.events(plan.detectable, plan.contrast),
-        test.smooth_risk(),
-        test.bayes_risk(),
-        test.taylor_risk(),
-        test.auc(),
-        test.power(plan.false_positives),
+        *_risks(spectrum, plan, plan.events),
     ]
 
 
@@ -141,6 +146,41 @@ class Tables:
         }
         answers = self._bound() | self._measurement() | self._study()
         return pd.DataFrame(described | answers | more | self._effects(total[:count]))
+
+    def at_dose(self, planned: pd.DataFrame, factor: float) -> pd.DataFrame:
+        """Some rows of `regions`, by their numbers in the index, with all that the report shows at another dose."""
+        if factor == 1:
+            return planned
+        analysis, plan, rows = self.analysis, self.analysis.plan, planned.index.to_numpy()
+        whole, part = (response.gain(np.array(factor))[rows] for response in self._responses)
+        columns: dict[str, Any] = {"events": self._events_at(np.array(factor))}
+        columns |= {name: planned[name] / np.sqrt(whole) for name in ("standard_error", "measurable_contrast")}
+        kept = analysis.by_parent(self._information[1][analysis.patterns.regions :])[rows]
+        for name, gain, information, criterion, sign in (
+            ("hidden_contrast", part, planned["sub_information"], plan.hidden, 1),
+            ("hidden_contrast_others_unknown", part, planned["sub_information"] * kept, plan.hidden, 1),
+            (
+                "hidden_contrast_uncorrected",
+                part,
+                planned["sub_information"] * planned.get("dose_kept", 1),
+                plan.hidden,
+                1,
+            ),
+            ("detectable_contrast", part, planned["sub_information"], plan.detectable, 1),
+            ("detectable_decrease", part, planned["sub_information"], plan.detectable, -1),
+            ("region_detectable_contrast", whole, planned["information"], plan.detectable, 1),
+        ):
+            if name in planned:
+                columns[name] = contrast_at(gain, planned[name].to_numpy(), information.to_numpy(), criterion, sign)
+        spectra = dict(zip(analysis.parents, analysis.spectra[analysis.patterns.regions :]))
+        risks = [
+            _risks(spectra[row], plan, plan.events * gain) if row in spectra else [np.nan] * 5
+            for row, gain in zip(rows, part)
+        ]
+        columns |= dict(zip(RATES[-5:], np.transpose(risks)))
+        if plan.spread is not None:
+            columns["subjects_needed"] = subjects_needed(plan, columns["standard_error"].to_numpy())
+        return planned.assign(**columns)
 
     def against_dose(self, chosen: Array) -> pd.DataFrame:
         """A row per chosen region and each of `DOSE_FACTORS`."""

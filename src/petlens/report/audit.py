@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,10 +10,13 @@ import pandas as pd
 
 from petlens.auditing.scores import MOST_FINDINGS, POWER
 from petlens.core.volume import Volume
-from petlens.report.content import Column, Layer, Section, Table, plural
-from petlens.report.drawing import activity_layer, slices
+from petlens.report.content import Column, Layer, Section, Table, Target, plural
+from petlens.report.image import frame_control
+from petlens.report.methods import corrections
+from petlens.report.slices import activity_layer, slices
 
 Spots = Sequence[Mapping[str, Any]]
+UNTESTED = "the frame has too few counts to test"
 
 
 def _place(row: Mapping[str, Any]) -> str:
@@ -39,10 +43,10 @@ def _of_findings(findings: pd.DataFrame, frames: pd.DataFrame) -> str:
         return _of_none(frames)
     top, places = findings.iloc[0], plural(len(findings), "place")
     where = f"{_place(top)} in {top['region']}" if pd.notna(top["region"]) else _place(top)
-    low, high = sorted(abs(top[end]) for end in ("contrast_low", "contrast_high"))
     strongest = (
         f"The strongest is at {where}{_when(top, frames)}, where the data hold {abs(top['contrast']):.0%} "
-        f"{'less' if top['z_score'] < 0 else 'more'} than the image shows (95% interval {low:.0%} to {high:.0%})."
+        f"{'less' if top['z_score'] < 0 else 'more'} than the image shows (95% interval "
+        f"{top['contrast_low']:+.0%} to {top['contrast_high']:+.0%})."
     )
     if len(frames) > 1:
         places = f"{plural(len(findings), 'finding')}, over {plural(int((frames['findings'] > 0).sum()), 'frame')}"
@@ -77,6 +81,13 @@ def _verdict(findings: pd.DataFrame, frames: pd.DataFrame, spots: Spots, shift_m
     return " ".join(sentences)
 
 
+def _targets(rows: pd.DataFrame, frames: pd.DataFrame) -> list[Target]:
+    numbers = np.searchsorted(frames["frame_start"], rows["frame_start"]) if len(frames) > 1 else [0] * len(rows)
+    return [
+        Target((), tuple(place), int(frame)) for place, frame in zip(rows[["x", "y", "z"]].values.tolist(), numbers)
+    ]
+
+
 def audit_section(
     image: Volume,
     z: Volume,
@@ -85,11 +96,16 @@ def audit_section(
     threshold: float,
     spots: Spots,
     shift_mm: float | None,
+    facts: Mapping[str, str],
 ) -> Section:
     """`shift_mm` is None unless the image was misregistered. `image` is the frame with the highest score."""
     section = Section("Audit", _verdict(findings, frames, spots, shift_mm))
+    series, title = z, "The image"
     if len(frames) > 1:
-        z = z.holding(z.data[..., np.abs(z.data).max((0, 1, 2)).argmax()])
+        z = z.holding(z.data[..., strongest := int(np.abs(z.data).max((0, 1, 2)).argmax())])
+        windows_s = frames[["frame_start", "frame_end"]].to_numpy()
+        section.control = replace(frame_control(windows_s, frames["prompts"].tolist()), start=strongest)
+        title += f", in frame {strongest + 1} only"
     section.text = [
         (
             "The z map tests, at each point, whether the raw data hold more (positive) or less (negative) than the "
@@ -99,40 +115,46 @@ def audit_section(
         )
     ]
     reach = float(np.ceil(threshold + 1))
-    section.layers = [activity_layer("The image", image), Layer("z", z, -reach, reach, "RdBu_r", ".0f", masked=True)]
+    scores_layer = Layer("Data less image", z, "z score", -reach, reach, "RdBu_r", ".0f", masked=True)
+    still = [activity_layer(title, image, "the scan's scale"), scores_layer]
+    section.layers = [replace(scores_layer, volume=series), still[0]]
     places_mm = findings[["x", "y", "z"]].to_numpy() if len(findings) else [z.holding(z.data != 0).centroid_mm()]
     through = "strongest finding" if len(findings) else "middle of the brain"
     caption = f"The image and the z map, through the {through}."
-    slices(section.figures, "audit", caption, section.layers, [places_mm[0]] * 2)
+    slices(section.figures, "audit", caption, still, [places_mm[0]] * 2)
     times = [Column("frame_start", "From, s", "g"), Column("frame_end", "To, s", "g")]
     place = times * (len(frames) > 1) + [Column(axis, f"{axis}, mm", ".0f") for axis in "xyz"]
     scores = [Column("z_score", "z score", "+.1f"), Column("contrast", "Data less image", "+.0%")]
     if len(findings):
         caption = (
-            "Findings. Negative: the image shows more than the data hold. Sizes allow for having been picked as peaks."
+            "Findings; choose one to go there. Negative: the image shows more than the data hold. Sizes allow for "
+            "having been picked as peaks."
         )
         ends = Column("contrast_low", "95% from", "+.0%"), Column("contrast_high", "to", "+.0%")
-        section.tables.append(Table(caption, findings, [*place, *scores, *ends, Column("region", "Region")]))
+        region = Column("region", "Region", missing="no labels were given, or none lies there")
+        section.tables.append(
+            Table(caption, findings, [*place, *scores, *ends, region], targets=_targets(findings, frames))
+        )
     columns = [
-        Column("prompts", "Prompts", ".3g"),
-        Column("findings", "Findings", ".0f"),
-        Column("findable", "Findable at half of the places", ".0%"),
-        Column("findable_mostly", "At nine in ten", ".0%"),
+        Column("prompts", "Prompts", "count"),
+        Column("findings", "Findings", ".0f", UNTESTED),
+        Column("findable", "Findable at half of the places", ".0%", UNTESTED),
+        Column("findable_mostly", "At nine in ten", ".0%", UNTESTED),
     ]
-    caption = f"The error in one ball that would be a finding with {POWER:.0%} power. It is n/a for too few counts."
+    caption = f"The error in one ball that would be a finding with {POWER:.0%} power."
     section.tables.append(Table(caption, frames, times + columns))
-    if spots:
+    if len(named := pd.DataFrame(spots)):
         columns = [
             *place,
             Column("verdict", "Verdict"),
             *scores,
-            Column("detectable", "Least error the data reveal", ".0%"),
+            Column("detectable", "Least error the data reveal", ".0%", "the image is empty there"),
         ]
-        section.tables.append(Table("The spots that you named.", pd.DataFrame(spots), columns))
+        section.tables.append(Table("The spots that you named.", named, columns, targets=_targets(named, frames)))
     section.methods = (
         "The image was tested against the list-mode data by a score test for a local change at each voxel, "
         "standardised by its Fisher information (Merabet et al. 2024), after fitting scale, smoothing, position "
         "and smooth bias. The family-wise error was held at 5% by Bonferroni's method. Sizes and their intervals are "
-        "conditional on that selection."
+        f"conditional on that selection. {corrections(facts)}"
     )
     return section

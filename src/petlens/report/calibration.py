@@ -6,7 +6,7 @@ from petlens.core.volume import Volume
 from petlens.imaging.resampling import resample, smooth
 from petlens.quantification.phantom import DEPTH_MM, Level
 from petlens.report.content import Section
-from petlens.report.drawing import activity_layer, slices
+from petlens.report.slices import activity_layer, slices
 
 SHOWN_FWHM_MM = 8.0
 USE = "Give site.toml as `site` for values in Bq/mL, with any isotope."
@@ -28,7 +28,7 @@ def phantom_section(factor: float, level: Level, image: Volume) -> Section:
     methods = (
         f"The scanner was calibrated by the mean of a uniform phantom's image, {DEPTH_MM:g} mm or more from its edge."
     )
-    layers = [activity_layer("Phantom, Bq/mL", smooth(image, SHOWN_FWHM_MM))]
+    layers = [activity_layer("Phantom", smooth(image, SHOWN_FWHM_MM), "Bq/mL")]
     return _drawn(Section("Calibration", verdict, layers=layers, methods=methods), level, "The phantom")
 
 
@@ -40,7 +40,7 @@ def vendor_section(factor: float, level: Level, image: Volume, vendor: Volume, a
     )
     methods = "The scanner's axes and scale were found by matching an image of one scan to the vendor's."
     layers = [
-        activity_layer(title, smooth(resample(each, image.grid), SHOWN_FWHM_MM))
+        activity_layer(title, smooth(resample(each, image.grid), SHOWN_FWHM_MM), "Bq/mL")
         for title, each in {"petlens's image": image, "The vendor's image": vendor}.items()
     ]
     return _drawn(Section("Calibration", verdict, layers=layers, methods=methods), level, "Both images")

@@ -1,5 +1,9 @@
 """The page's section on what contrast a scan can show."""
 
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
@@ -7,125 +11,205 @@ from petlens.core.compute import Array
 from petlens.core.regions import Regions
 from petlens.core.scanner import Scanner
 from petlens.core.volume import Volume
-from petlens.detectability.analysis import is_active
 from petlens.detectability.plan import Plan
 from petlens.detectability.protocol import Protocol
-from petlens.report.content import Column, DoseCurves, Figure, Layer, Section, Table, count_text, value_text
-from petlens.report.drawing import OFF_MIDLINE_MM, drawing, log_axis, slices
-from petlens.report.headlines import percent, summarised, typical
+from petlens.detectability.tables import STEP_FACTORS
+from petlens.report.content import (
+    Chart,
+    Column,
+    Control,
+    Figure,
+    Layer,
+    Panel,
+    Section,
+    Series,
+    Table,
+    Target,
+    count_text,
+    listed,
+    value_text,
+)
+from petlens.report.headlines import headline, summarised, typical
+from petlens.report.slices import OFF_MIDLINE_MM, slices
 
-REGION = [Column("name", "Region"), Column("volume_ml", "Volume, ml", ".1f")]
-# A table shows those of its columns that the result has.
+PLANNED = int(np.flatnonzero(STEP_FACTORS == 1)[0])
+NAMED_CURVES = 3
+OUTGROWN, UNSEEN = "randoms would outgrow any dose", "no change of any size would be found"
+NAME, VOLUME = Column("name", "Region"), Column("volume_ml", "Volume, ml", ".1f")
+# A table shows those of its columns that the result has. The first is the one to plan by.
 STUDY_COLUMNS = [
-    Column("subjects_needed", "Subjects needed", ".0f"),
+    Column("subjects_needed", "Subjects needed", ",.0f", "over a million would be needed"),
     Column("enough_dose_mbq", "More buys little beyond, MBq", ".2g"),
-    Column("enough_events", "Or beyond, prompts", ".2g"),
+    Column("enough_events", "More buys little beyond, prompts", "count"),
 ]
 MEASURE_COLUMNS = [
+    Column("standard_error", "Standard error", "percent"),
+    Column("measurable_contrast", "Measurable change", "percent"),
+    Column("measure_dose_needed_mbq", "Dose needed, MBq", ".2g", OUTGROWN),
+    Column("measure_events_needed", "Prompts needed", "count"),
     Column("uptake", "Uptake", ".3g"),
-    Column("standard_error", "Standard error", ".2%"),
-    Column("measurable_contrast", "Measurable change", ".1%"),
-    Column("measure_dose_needed_mbq", "Dose needed, MBq", ".2g"),
-    Column("measure_events_needed", "Prompts needed", ".2g"),
 ]
 BOUND_COLUMNS = [
-    Column("hidden_contrast", "Hidden contrast", ".1%"),
-    Column("detectable_contrast", "Detectable increase", ".1%"),
-    Column("detectable_decrease", "Detectable decrease", ".1%"),
-    Column("dose_needed_mbq", "Dose needed, MBq", ".2g"),
-    Column("events_needed", "Prompts needed", ".2g"),
-    Column("region_detectable_contrast", "Detectable in the whole region", ".1%"),
+    Column("detectable_contrast", "Detectable increase", "percent", UNSEEN),
+    Column(
+        "detectable_decrease",
+        "Detectable decrease",
+        "percent",
+        "a fall to nothing would be missed at the planned dose or this one",
+    ),
+    Column("dose_needed_mbq", "Dose needed, MBq", ".2g", OUTGROWN),
+    Column("events_needed", "Prompts needed", "count"),
+    Column("region_detectable_contrast", "Detectable in the whole region", "percent", UNSEEN),
+    Column("hidden_contrast", "Hidden contrast", "percent", UNSEEN),
 ]
 MOTION_COLUMNS = [
-    Column("bias_uncorrected", "Bias of the mean", "+.1%"),
+    Column("bias_uncorrected", "Bias of the mean", "+percent", "the region lies mostly outside the image"),
     Column("dose_kept", "Information kept", ".0%"),
-    Column("hidden_contrast_uncorrected", "Hidden contrast then", ".1%"),
+    Column("hidden_contrast_uncorrected", "Hidden contrast then", "percent", UNSEEN),
 ]
 RISK_COLUMNS = [
-    Column("smooth_risk", "Smooth risk", ".3f"),
-    Column("bayes_risk", "Bayes risk", ".3f"),
-    Column("taylor_risk", "Second order", ".3f"),
-    Column("auc", "AUC", ".3f"),
     Column("power", "Power", ".0%"),
-    Column("hidden_contrast_others_unknown", "Hidden, others unknown", ".1%"),
+    Column("auc", "AUC", ".3f"),
+    Column("bayes_risk", "Bayes risk", ".3f"),
+    Column("smooth_risk", "Smooth risk", ".3f"),
+    Column("taylor_risk", "Second order", ".3f", "the second-order formula would be negative"),
+    Column("hidden_contrast_others_unknown", "Hidden, others unknown", "percent", UNSEEN),
     Column("effect_shape", "Size and shape", ".2f"),
     Column("effect_activity", "Activity", ".2f"),
     Column("effect_position", "Position", ".2f"),
 ]
+OF_WHOLE_REGIONS = ("region_", "effect_", "bias_", "measur", "standard_", "subjects_", "enough_")
 
 
-def active(table: pd.DataFrame) -> pd.DataFrame:
-    known = table[table["hidden_contrast"].notna()]
-    return known[is_active(known["uptake"].to_numpy(), known["tissue"])]
+def reason(plan: Plan, row: Mapping[Any, Any], column: Column) -> str | None:
+    if "information" not in row or pd.isna(row["information"]):
+        return "none of those regions has a value"
+    if not row["information"] > 0:
+        return "the region holds no activity that the scanner sees"
+    if pd.isna(row["sub_information"]) and not column.key.startswith(OF_WHOLE_REGIONS):
+        return f"the region is smaller than {plan.subregion_ml:g} ml"
+    return None
 
 
-def dose_figure(figures: list[Figure], name: str, shown: pd.DataFrame, dose: DoseCurves, caption: str) -> None:
-    """`shown` holds some rows of the table that `dose` is of."""
-    worst = shown.nlargest(5, "hidden_contrast")
-    with drawing(figures, name, caption, 4) as ((panel,),):
-        panel.plot(dose.events / 1e6, dose.values[shown.index].T, color="0.82", linewidth=0.6)
-        for row, label in worst["name"].items():
-            panel.plot(dose.events / 1e6, dose.values[row], label=f" {label[:40]}")
-        panel.axvline(dose.planned / 1e6, color="black", linewidth=0.8, linestyle=":")
-        panel.set(xlabel="prompts, millions", ylabel="hidden contrast")
-        log_axis(panel.xaxis)
-        log_axis(panel.yaxis, ".1%", dense=True)
-        panel.legend()
+def stepped_table(caption: str, steps: Sequence[pd.DataFrame], columns: Sequence[Column], plan: Plan) -> Table:
+    """With the row that the headlines quote on top, and the regions that it leaves out set aside."""
+    planned, count = steps[PLANNED], len(summarised(steps[PLANNED]))
+    targets = [Target((row,)) for row in planned.index.tolist()]
+    styles = ["" if counted else "aside" for counted in planned["in_headlines"]]
+    if count > 1:
+
+        def topped(rows: pd.DataFrame) -> pd.DataFrame:
+            medians: dict[str, Any] = {each.key: typical(rows, each.key) for each in (*columns, VOLUME)}
+            if "bias_uncorrected" in medians:
+                medians["bias_uncorrected"] = "±" + value_text(medians["bias_uncorrected"], "percent")
+            return pd.DataFrame([{"name": f"Typical: the median of {count}", **medians}, *rows.to_dict("records")])
+
+        steps, targets, styles = list(map(topped, steps)), [Target(), *targets], ["typical", *styles]
+    return Table(caption, steps[PLANNED], [NAME, *columns, VOLUME], steps, targets, styles, partial(reason, plan))
 
 
-def subjects_figure(figures: list[Figure], table: pd.DataFrame, dose: pd.DataFrame) -> None:
-    if (shown := summarised(table).dropna(subset="subjects_needed")).empty:
-        return
-    key, scale, label = ("dose_mbq", 1, "dose, MBq") if "dose_mbq" in dose else ("events", 1e-6, "prompts, millions")
-    doses, subjects = dose[[key, "subjects_needed"]].to_numpy(float).T.reshape(2, len(table), -1)
-    caption = "Subjects needed against dose, with the five regions that need most named. The dotted line is the plan."
-    with drawing(figures, "subjects", caption, 4) as ((panel,),):
-        panel.plot(doses[0] * scale, subjects[shown.index].T, color="0.82", linewidth=0.6)
-        for row, name in shown.nlargest(5, "standard_error")["name"].items():
-            panel.plot(doses[0] * scale, subjects[row], label=f" {name[:40]}")
-        panel.axvline(np.median(doses[0]) * scale, color="black", linewidth=0.8, linestyle=":")
-        panel.set(xlabel=label, ylabel="subjects")
-        log_axis(panel.xaxis)
-        log_axis(panel.yaxis, dense=True)
-        panel.legend()
+def dose_axis(steps: Sequence[pd.DataFrame], protocol: Protocol | None) -> tuple[Array, str]:
+    if protocol is not None:
+        return protocol.dose_mbq * STEP_FACTORS, "dose, MBq"
+    return np.array([rows["events"].iloc[0] for rows in steps]) / 1e6, "prompts, millions"
 
 
-def weakest_figure(figures: list[Figure], regions: Regions, information: Array, changes: Array) -> None:
+def dose_control(steps: Sequence[pd.DataFrame], protocol: Protocol | None, verdicts: Sequence[str]) -> Control:
+    """Without a protocol, more prompts mean a longer scan."""
+    labels = [
+        f"{count_text(rows['events'].iloc[0])} prompts" if protocol is None else f"{protocol.dose_mbq * factor:.4g} MBq"
+        for factor, rows in zip(STEP_FACTORS, steps)
+    ]
+    kind = "scan's length" if protocol is None else "planned dose"
+    labels = [f"Dose: {label}, {factor:g} × the {kind}" for factor, label in zip(STEP_FACTORS, labels)]
+    verdicts = [
+        f"At {factor:g} × the {kind}: " * bool(factor != 1) + text for factor, text in zip(STEP_FACTORS, verdicts)
+    ]
+    return Control("dose", labels, PLANNED, verdicts)
+
+
+def _chart(name: str, steps: Sequence[pd.DataFrame], column: Column, protocol: Protocol | None) -> list[Chart]:
+    planned, (doses, x_label) = steps[PLANNED], dose_axis(steps, protocol)
+    if (shown := summarised(planned).dropna(subset=column.key)).empty:
+        return []
+    values, is_share = np.array([rows[column.key] for rows in steps]).T, column.format == "percent"
+    worst = shown.nlargest(NAMED_CURVES, [column.key, "standard_error"]).index
+    series = [
+        Series(label, doses, own * (100 if is_share else 1), region=row, named=row in worst, faint=row in shown.index)
+        for row, label, own in zip(planned.index.tolist(), planned["name"], values)
+    ]
+    caption = (
+        f"{column.title} against dose, on {planned['scanner'].iloc[0]}. The regions that you choose are named, or else "
+        "the worst of those in the headline."
+    )
+    panel = Panel(column.title.lower() + ", %" * is_share, series, log=True)
+    return [Chart(name, caption, x_label, [panel], True, cursors=np.column_stack([doses, doses]).tolist())]
+
+
+def weakest_figure(figures: list[Figure], regions: Regions, information: Array, changes: Array, scanner: str) -> None:
     layers, places_mm = [], []
     for number, (value, change) in enumerate(zip(information[:3], changes.T), 1):
         strongest, top = int(np.abs(change).argmax()), float(np.abs(change).max())
         title = f"{number}: mostly {regions.names[strongest][:40]} (information {value_text(value, '.2g')})"
-        layers.append(Layer(title, regions.paint(change + 1e-9), -top, top, "coolwarm", ".0%", masked=True))
+        layers.append(Layer(title, regions.paint(change + 1e-9), "change", -top, top, "coolwarm", ".0%", masked=True))
         places_mm.append(regions.labels.grid.to_mm(regions.voxels[strongest])[len(regions.voxels[strongest]) // 2])
     caption = (
-        "The least distinguishable changes: the relative changes of unit norm that alter the expected counts least."
+        f"The least distinguishable changes on {scanner}: the relative changes of unit norm that alter the expected "
+        "counts least. Their information is at the planned dose."
     )
     slices(figures, "weakest_changes", caption, layers, places_mm)
 
 
-def _tables(table: pd.DataFrame, dose: DoseCurves, plan: Plan) -> list[Table]:
+def _tables(steps: Sequence[pd.DataFrame], plan: Plan) -> list[Table]:
     change, part = f"a change of {100 * plan.contrast:+,.5g}%", f"{plan.subregion_ml:g} ml"
+    scanner = steps[PLANNED]["scanner"].iloc[0]
     captions = {
-        f"How many subjects does a study need? For {change} in the whole region.": STUDY_COLUMNS,
-        f"How well is each whole region measured, with the others unknown? Needs are for {change}, and n/a where "
-        "randoms would outgrow any dose.": MEASURE_COLUMNS,
-        f"What could an ideal reader see in {part}? Needs are for {change}. A smaller region has only the last column. "
-        "The control changes the hidden contrast only. Click a heading to sort.": BOUND_COLUMNS,
+        f"How many subjects does a study on {scanner} need? For {change} in the whole region.": STUDY_COLUMNS,
+        f"How well does {scanner} measure each whole region, with the others unknown? Needs are for "
+        f"{change}.": MEASURE_COLUMNS,
+        f"What could an ideal reader see in {part} on {scanner}? Needs are for {change}.": BOUND_COLUMNS,
         "What would the motion cost if it were left uncorrected?": MOTION_COLUMNS,
-        f"The ideal reader's error rates for {change}. The second-order risk is n/a where it would be negative. The "
-        "last three columns multiply to the whole region's information over that of an average region.": RISK_COLUMNS,
+        f"The ideal reader's error rates for {change} on {scanner}. Size and shape, activity and position multiply to "
+        "the whole region's information over that of an average region.": RISK_COLUMNS,
     }
     return [
-        Table(caption, table, REGION + known, dose if columns is BOUND_COLUMNS else None)
+        stepped_table(caption, steps, known, plan)
         for caption, columns in captions.items()
-        if (known := [column for column in columns if column.key in table])
+        if (known := [column for column in columns if column.key in steps[PLANNED]])
     ]
 
 
+def _add_map(section: Section, steps: Sequence[pd.DataFrame], contrasts: Volume, plan: Plan) -> None:
+    """The map is for weak changes, so at another dose it scales as the typical standard error does."""
+    if not len(values := contrasts.data[contrasts.data > 0]):
+        return
+    high, scanner = float(min(np.percentile(values, 97), 5 * np.median(values))), steps[PLANNED]["scanner"].iloc[0]
+    errors = np.array([typical(rows, "standard_error") for rows in steps])
+    title, scales = (
+        f"Hidden contrast in {plan.subregion_ml:g} ml, on {scanner}",
+        np.nan_to_num(errors / errors[PLANNED], nan=1),
+    )
+    section.layers = [Layer(title, contrasts, "increase", 0.0, high, "viridis", ".0%", True, scales=scales.tolist())]
+    inside_mm = contrasts.grid.to_mm(np.argwhere(contrasts.data > 0)[::11])
+    middle_mm = inside_mm[np.linalg.norm(inside_mm - inside_mm.mean(0) - OFF_MIDLINE_MM, axis=1).argmin()]
+    caption = f"Hidden contrast at each point, on {scanner} at the planned dose. Brighter places can hide more."
+    slices(section.figures, "hidden_contrast", caption, section.layers, [middle_mm])
+
+
 def detect_section(
-    table: pd.DataFrame, dose: DoseCurves, contrasts: Volume, plan: Plan, protocol: Protocol | None, scanner: Scanner
+    steps: Sequence[pd.DataFrame],
+    contrasts: Volume,
+    plan: Plan,
+    protocol: Protocol | None,
+    scanners: Sequence[Scanner],
+    asked: bool,
 ) -> Section:
-    section = Section("Detectable contrast", tables=_tables(table, dose, plan))
+    """`steps` are the first scanner's rows at each of `STEP_FACTORS`, with the regions' numbers as their index."""
+    scanner, verdicts = scanners[0], []
+    for factor, rows in zip(STEP_FACTORS.tolist(), steps):
+        verdicts.append(headline(rows, plan, protocol, factor, asked))
+    section = Section("Detectable contrast", verdicts[PLANNED], tables=_tables(steps, plan))
+    section.control = dose_control(steps, protocol, verdicts)
     section.text = [
         "A measurement fits the activity of every region, and of what lies next to the labels, at once. Its standard "
         "error is the least that counting noise allows, and the measurable change is the one found with "
@@ -134,20 +218,14 @@ def detect_section(
         f"the smooth risk of mistaking it for no change is still {plan.risk:g}. Detectable contrast is what the best "
         "possible test finds with that power. Both assume that the place and everything else are known, so real "
         "readers do worse.",
+        "Plan by the first column of the table that asks your question. The dose control moves every value that "
+        "depends on the dose, the headline too; what is needed does not. Regions in italics are not in the headline. "
+        "Choose a row to go to its region, or a heading to sort.",
     ]
-    values = contrasts.data[contrasts.data > 0]
-    if len(values):
-        high = float(min(np.percentile(values, 97), 5 * np.median(values)))
-        section.layers = [
-            Layer(f"Hidden contrast of a {plan.subregion_ml:g} ml ball", contrasts, 0.0, high, "viridis", ".0%", True)
-        ]
-        inside_mm = contrasts.grid.to_mm(np.argwhere(contrasts.data > 0)[::11])
-        middle_mm = inside_mm[np.linalg.norm(inside_mm - inside_mm.mean(0) - OFF_MIDLINE_MM, axis=1).argmin()]
-        caption = "Hidden contrast at each point. Brighter places can hide more."
-        slices(section.figures, "hidden_contrast", caption, section.layers, [middle_mm])
-    if not (shown := summarised(table).dropna(subset="hidden_contrast")).empty:
-        caption = "Hidden contrast against dose, with the five regions that hide most named."
-        dose_figure(section.figures, "dose", shown, dose, caption)
+    _add_map(section, steps, contrasts, plan)
+    if plan.spread is not None:
+        section.charts += _chart("subjects", steps, STUDY_COLUMNS[0], protocol)
+    section.charts += _chart("dose", steps, BOUND_COLUMNS[0], protocol)
     section.facts = {
         "Model of the scan": (
             f"{scanner.name}, {count_text(plan.events)} prompts, randoms {plan.randoms_fraction:.0%} of prompts, "
@@ -167,31 +245,12 @@ def detect_section(
             f" Prompts were predicted for {protocol.dose_mbq:g} MBq from a NEMA sensitivity of "
             f"{scanner.sensitivity_cps_per_kbq:g} cps/kBq and a mean SUV of {protocol.suv:.2g}, without dead time."
         )
+    if len(scanners) > 1:
+        section.methods += f" The same was done for {listed([other.name for other in scanners[1:]])}."
+    if "dose_kept" in steps[PLANNED]:
+        section.methods += " The cost of leaving the motion uncorrected was found by blurring with the scan's poses."
     if plan.spread is not None:
         section.methods += (
             " Sample sizes are those of a two-sided t test, with counting noise added to the given spread."
         )
-    return section
-
-
-def comparison_section(tables: dict[str, pd.DataFrame], protocol: Protocol | None) -> Section:
-    errors = sorted((typical(table, "standard_error"), name) for name, table in tables.items())
-    listed = ", ".join(
-        f"{percent(error)} on {name}" + (f" ({count_text(tables[name]['events'][0])} prompts)" if protocol else "")
-        for error, name in errors
-    )
-    equal = "dose" if protocol else "counts"
-    section = Section("Scanners compared", f"At equal {equal}, a typical region has a standard error of {listed}.")
-    if protocol is None:
-        section.text = [
-            "Every scanner is given the same prompts, scatter and randoms. To compare doses, give a protocol."
-        ]
-    first = next(iter(tables.values()))
-    for column in (STUDY_COLUMNS[0], MEASURE_COLUMNS[1], BOUND_COLUMNS[0]):
-        if column.key in first:
-            wide = pd.DataFrame(
-                {"name": first["name"]} | {f"#{name}": each[column.key] for name, each in tables.items()}
-            )
-            columns = [REGION[0], *(Column(f"#{name}", name, column.format) for name in tables)]
-            section.tables.append(Table(f"{column.title} by scanner.", wide, columns))
     return section

@@ -1,9 +1,9 @@
-"""Shared parts of all figures: the palette, the canvas, and slices with left and right marked."""
+"""Figures as PNG: the palette, the canvas, and charts. The page draws those itself, from the same description."""
 
 import io
 import threading
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -14,94 +14,86 @@ from matplotlib.figure import Figure as Canvas
 from matplotlib.rcsetup import cycler
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
-from petlens.core.compute import Array
-from petlens.core.volume import Grid, Volume
-from petlens.imaging.levels import activity_quantile
-from petlens.imaging.resampling import resample, resample_labels
-from petlens.report.content import Figure, Layer, value_text
+from petlens.report.content import Chart, Figure, Panel, value_text
 
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")  # Okabe and Ito's
+BLACK = len(COLOURS) - 1
 STYLE: Any = {
     "axes.prop_cycle": cycler(color=COLOURS),
     "axes.spines.top": False,
     "axes.spines.right": False,
-    "font.size": 10,
+    "axes.titlesize": "medium",
     "legend.frameon": False,
     "text.parse_math": False,
 }
+# Inches and points. A narrow figure's text is still 11 px high when it is 370 px wide.
+WIDE, NARROW, WIDTH_PX = (8.0, 10), (5.5, 12), 1040
 _DRAWING = threading.Lock()  # matplotlib's settings are global
-OFF_MIDLINE_MM = np.array([12, 0, 0])  # a slice through the fissure shows little
-PLANES = ((2, "L", "R"), (1, "L", "R"), (0, "P", "A"))  # the axis cut, and the sides at the left and right
 
 
 @contextmanager
 def drawing(
-    figures: list[Figure], name: str, caption: str, height: float, rows: int = 1, columns: int = 1, **shared: Any
-) -> Iterator[Any]:
-    """Yields (rows, columns) of axes, and adds the finished figure to `figures`."""
-    with _DRAWING, rc_context(STYLE), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph")
-        canvas = Canvas((8, height), layout="constrained")
-        FigureCanvasAgg(canvas)
-        yield canvas.subplots(rows, columns, squeeze=False, **shared)
-        canvas.savefig(buffer := io.BytesIO(), format="png", dpi=130)
-    figures.append(Figure(name, caption, buffer.getvalue()))
-
-
-def log_axis(axis: Any, format: str = "g", dense: bool = False) -> None:
-    (axis.axes.set_xscale if axis.axis_name == "x" else axis.axes.set_yscale)("log")
-    axis.set_major_locator(LogLocator(subs=(1, 2, 5) if dense else (1,)))
-    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:{format}}"))
-    axis.set_minor_formatter(NullFormatter())
-
-
-def view_grid(layers: Sequence[Layer], voxel_mm: float, most_voxels: float = np.inf) -> Grid:
-    first = layers[0].volume
-    shown = first.holding(np.nan_to_num(first.data))
-    low_mm, high_mm = (shown if shown.data.any() else first.holding(np.ones_like(first.data))).bounds_mm(4)
-    return Grid.covering(low_mm, high_mm, max(voxel_mm, float(np.prod(high_mm - low_mm) / most_voxels) ** (1 / 3)))
-
-
-def on_grid(layer: Layer, grid: Grid) -> Array:
-    """NaN where the layer is blank."""
-    volume = layer.volume.holding(np.nan_to_num(layer.volume.data))
-    if not layer.masked:
-        return resample(volume, grid).data
-    data = resample_labels(volume, grid).data
-    return np.where(data == 0, np.nan, data)
-
-
-def slices(
     figures: list[Figure],
     name: str,
     caption: str,
-    layers: Sequence[Layer],
-    at_mm: Sequence[Array],
-    outline: tuple[Volume, Sequence[float]] | None = None,
-) -> None:
-    """A row of three planes for each layer, through its point in `at_mm`, with an image's contours if one is given."""
-    grid = view_grid(layers, 1.5, 4e6)
-    contours = None if outline is None else resample(outline[0], grid).data
-    widths = [grid.shape[0], grid.shape[0], grid.shape[1]]
-    with drawing(figures, name, caption, 2.6 * len(layers), len(layers), 3, width_ratios=widths) as rows:
-        for axes, layer, point_mm in zip(rows, layers, at_mm):
-            data = on_grid(layer, grid)
-            cut = np.clip(np.round(grid.to_indices(point_mm[None])[0]).astype(int), 0, np.array(grid.shape) - 1)
-            for panel, (axis, left, right) in zip(axes, PLANES):
-                plane = data.take(cut[axis], axis).T
-                shown = panel.imshow(plane, layer.colours, vmin=layer.low, vmax=layer.high, origin="lower")
-                if outline is not None and contours is not None:
-                    edges = contours.take(cut[axis], axis).T
-                    if levels := [level for level in outline[1] if edges.min() < level < edges.max()]:
-                        panel.contour(edges, levels, colors=COLOURS[5], linewidths=0.7)
-                for x, side, letter in ((0.01, "left", left), (0.99, "right", right)):
-                    box = {"facecolor": "white", "edgecolor": "none", "pad": 1}
-                    panel.text(x, 0.98, letter, transform=panel.transAxes, ha=side, va="top", bbox=box)
-                panel.set_axis_off()
-            axes[1].set_title(layer.title)
-            ticks = FuncFormatter(lambda value, _, how=layer.format: value_text(value, how))
-            axes[0].figure.colorbar(shown, ax=axes, shrink=0.8, format=ticks)
+    height: float,
+    rows: int = 1,
+    columns: int = 1,
+    wide: bool = True,
+    **shared: Any,
+) -> Iterator[Any]:
+    """Yields (rows, columns) of axes, and adds the finished figure to `figures`."""
+    width, points = WIDE if wide else NARROW
+    with _DRAWING, rc_context(STYLE | {"font.size": points}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")
+        canvas = Canvas((width, height), layout="constrained")
+        FigureCanvasAgg(canvas)
+        yield canvas.subplots(rows, columns, squeeze=False, **shared)
+        canvas.savefig(buffer := io.BytesIO(), format="png", dpi=WIDTH_PX / width)
+    figures.append(Figure(name, caption, buffer.getvalue(), wide))
 
 
-def activity_layer(title: str, volume: Volume, like: Layer | None = None) -> Layer:
-    return Layer(title, volume, 0.0, like.high if like else activity_quantile(volume.data.clip(0), 0.99) or 1.0)
+def log_axis(axis: Any, dense: bool = False) -> None:
+    (axis.axes.set_xscale if axis.axis_name == "x" else axis.axes.set_yscale)("log")
+    axis.set_major_locator(LogLocator(subs=(1, 2, 5) if dense else (1,)))
+    axis.set_major_formatter(FuncFormatter(lambda value, _: value_text(value, "g")))
+    axis.set_minor_formatter(NullFormatter())
+
+
+def _draw(axes: Any, panel: Panel) -> None:
+    if crowd := [series for series in panel.series if series.faint and not series.named]:
+        x, y = (np.concatenate([np.append(getattr(each, axis), np.nan) for each in crowd]) for axis in "xy")
+        axes.plot(x, y, color="0.82", linewidth=0.6)
+    for number, series in enumerate(named := [series for series in panel.series if series.named]):
+        colour = COLOURS[number % len(COLOURS) if series.colour is None else series.colour]
+        style = {"color": colour, "label": f" {series.name[:40]}" if series.name else None}
+        if series.style == "curve":
+            axes.errorbar(series.x, series.y, series.error, marker=".", linewidth=1, **style)
+            continue
+        axes.plot(series.x, series.y, "." if series.style == "dots" or len(series.x) < 3 else "-", lw=1.2, **style)
+        if series.error is not None:
+            axes.fill_between(series.x, series.y - series.error, series.y + series.error, color=colour, alpha=0.2, lw=0)
+        for text, *place in zip(series.labels if series.colour else (), series.x, series.y):
+            axes.annotate(text, place, (-4, 4), textcoords="offset points", ha="right")
+    axes.set(ylabel=panel.label, ylim=(0 if panel.from_zero else None, None))
+    if panel.log and any(np.any(series.y > 0) for series in panel.series):
+        axes.autoscale(axis="y")
+        log_axis(axes.yaxis, dense=True)
+    if any(series.name for series in named):
+        axes.legend(ncols=3 if max(len(series.name) for series in named) < 20 else 1, fontsize="small")
+
+
+def drawn(chart: Chart) -> Figure:
+    figures: list[Figure] = []
+    with drawing(
+        figures, chart.name, chart.caption, 2 + 1.6 * len(chart.panels), len(chart.panels), sharex=True
+    ) as rows:
+        for (axes,), panel in zip(rows, chart.panels):
+            _draw(axes, panel)
+            for span in chart.shaded:
+                axes.axvspan(*span, color="0.9", zorder=0)
+        if chart.log_x:
+            log_axis(axes.xaxis)
+        axes.set(xlabel=chart.x_label)
+        rows[0, 0].set_title(chart.caption.partition(". ")[0].rstrip("."), wrap=True)
+    return figures[0]

@@ -10,12 +10,7 @@ from petlens.core.isotopes import MINUTE_S
 from petlens.core.tissues import GREY
 from petlens.detectability.plan import Plan
 from petlens.detectability.protocol import Protocol
-from petlens.report.content import count_text, value_text
-
-
-def percent(share: float, sign: str = "") -> str:
-    """To a tenth of a percent or, if it is under one, to two digits."""
-    return f"{share:{sign}.1%}" if not 0 < abs(share) < 0.00995 else f"{100 * share:{sign}#.2g}%"
+from petlens.report.content import count_text, percent, value_text
 
 
 def summarised(table: pd.DataFrame) -> pd.DataFrame:
@@ -23,9 +18,10 @@ def summarised(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def typical(table: pd.DataFrame, column: str) -> float:
-    """The median over the regions that the headlines are for."""
+    """The median size over the regions that the headlines are for. Subjects are rounded up."""
     known = summarised(table)[column].dropna()
-    return float(known.median()) if len(known) else np.nan
+    middle = float(known.abs().median()) if len(known) else np.nan
+    return float(np.ceil(middle)) if column.startswith("subjects_needed") else middle
 
 
 def _worst(table: pd.DataFrame, column: str, plan: Plan) -> pd.Series | None:
@@ -37,16 +33,21 @@ def _worst(table: pd.DataFrame, column: str, plan: Plan) -> pd.Series | None:
 
 def _at_worst(table: pd.DataFrame, column: str, plan: Plan, text: Callable[[float], str] = percent) -> str:
     worst = _worst(table, column, plan)
-    return "" if worst is None else f" ({text(worst[column])} in {worst['name']})"
+    return (
+        ""
+        if worst is None or worst[column] == typical(table, column)
+        else f" ({text(worst[column])} in {worst['name']})"
+    )
 
 
-def _scan(table: pd.DataFrame, plan: Plan, protocol: Protocol | None) -> str:
+def _scan(table: pd.DataFrame, protocol: Protocol | None, factor: float) -> str:
     if protocol is None:
-        return f"With {count_text(plan.events)} prompts,"
+        return f"With {count_text(table['events'].iloc[0])} prompts on {table['scanner'].iloc[0]},"
     first_min, last_min = protocol.start_s / MINUTE_S, (protocol.start_s + protocol.duration_s) / MINUTE_S
     return (
-        f"{protocol.dose_mbq:g} MBq of {protocol.isotope} in {protocol.weight_kg:g} kg, scanned from {first_min:.4g} "
-        f"to {last_min:.4g} minutes, gives {count_text(plan.events)} prompts on {table['scanner'][0]}. With those,"
+        f"{factor * protocol.dose_mbq:.4g} MBq of {protocol.isotope} in {protocol.weight_kg:g} kg, scanned from "
+        f"{first_min:.4g} to {last_min:.4g} minutes, gives {count_text(table['events'].iloc[0])} prompts on "
+        f"{table['scanner'].iloc[0]}. With those,"
     )
 
 
@@ -58,24 +59,27 @@ def _study(table: pd.DataFrame, plan: Plan, region: str, change: str) -> str:
     if "enough_dose_mbq" in table:
         enough = f"{value_text(typical(table, 'enough_dose_mbq'), '.2g')} MBq"
     return (
-        f"A study finds {change} in {region} with {plan.power:.0%} power from {np.ceil(subjects):,.0f} subjects "
+        f"A study finds {change} in {region} with {plan.power:.0%} power from {subjects:,.0f} subjects "
         f"{design}{_at_worst(table, 'subjects_needed', plan, count_text)}, given a spread of "
         f"{100 * (plan.spread or 0):.3g}%. Beyond {enough}, no dose saves a tenth of them."
     )
 
 
 def _bound(table: pd.DataFrame, plan: Plan, region: str) -> str:
-    column, where = "hidden_contrast", f"{plan.subregion_ml:g} ml of {region}"
+    """The contrast to plan by comes first: one that is merely hidden is found less than half of the time."""
+    column, where = "detectable_contrast", f"{plan.subregion_ml:g} ml of {region}"
     if np.isnan(typical(table, column)):
-        column, where = "region_hidden_contrast", region
-    return (
-        f"An increase of {percent(typical(table, column))} in {where}{_at_worst(table, column, plan)} could go unseen "
-        "by any reader or reconstruction."
+        column, where = "region_detectable_contrast", region
+    found = (
+        f"Even an ideal reader needs an increase of {percent(typical(table, column))} in {where}"
+        f"{_at_worst(table, column, plan)} to find it with {plan.power:.0%} power."
     )
+    hidden = typical(table, "hidden_contrast")
+    return found + f" One of {percent(hidden)} could go unseen by any reader or reconstruction." * (hidden > 0)
 
 
 def _motion(table: pd.DataFrame, plan: Plan, region: str) -> str:
-    bias, kept = typical(table.assign(size=table["bias_uncorrected"].abs()), "size"), typical(table, "dose_kept")
+    bias, kept = typical(table, "bias_uncorrected"), typical(table, "dose_kept")
     worst = _at_worst(table, "bias_uncorrected", plan, partial(percent, sign="+"))
     if not summarised(table)["bias_uncorrected"].abs().max() >= 0.0005:
         return "Left uncorrected, the motion would change no region's mean."
@@ -89,19 +93,21 @@ def _scope(table: pd.DataFrame, plan: Plan, asked: bool) -> str:
     shown = summarised(table)
     kind = "that you chose" if asked else "of grey matter" if shown["tissue"].isin(GREY).all() else "that are active"
     others = "" if len(shown) == len(table) else f", and leave out the {len(table) - len(shown)} others"
-    regions = f"These figures are for the {len(shown)} regions {kind}{others}. " if len(table) > 1 else ""
+    specks = 0 < (shown["volume_ml"] < plan.subregion_ml).sum() < len(shown)
+    worst = f" The worst is named among those of {plan.subregion_ml:g} ml or more." * bool(specks)
+    regions = f"These figures are medians of the {len(shown)} regions {kind}{others}.{worst} " * (len(table) > 1)
     spread = ", nor for differences between subjects" if plan.spread is None else ""
     return f"{regions}There is no allowance for errors of labels, poses or calibration{spread}."
 
 
-def headline(table: pd.DataFrame, plan: Plan, protocol: Protocol | None, asked: bool) -> str:
-    """`asked` says whether the user chose the regions."""
+def headline(table: pd.DataFrame, plan: Plan, protocol: Protocol | None, factor: float, asked: bool) -> str:
+    """`table` is for `factor` times the planned dose. `asked` says whether the user chose the regions."""
     if np.isnan(error := typical(table, "standard_error")):
         return "None of these regions holds activity that the scanner sees, so no relative change can be found in them."
     region = "a typical region" if len(summarised(table)) > 1 else summarised(table)["name"].iloc[0]
     change = f"{'an increase' if plan.contrast > 0 else 'a decrease'} of {100 * abs(plan.contrast):,.5g}%"
     sentences = [
-        f"{_scan(table, plan, protocol)} {region} can be measured with a standard error from counting of "
+        f"{_scan(table, protocol, factor)} {region} can be measured with a standard error from counting of "
         f"{percent(error)}{_at_worst(table, 'standard_error', plan)}.",
         "" if plan.spread is None else _study(table, plan, region, change),
         _bound(table, plan, region),

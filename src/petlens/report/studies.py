@@ -3,12 +3,13 @@
 import numpy as np
 import pandas as pd
 
-from petlens.report.content import Column, DoseCurves, Figure, Section, Table, count_text
-from petlens.report.detectability import active, dose_figure
+from petlens.detectability.analysis import is_active
+from petlens.report.content import Column, Figure, Section, Table, count_text
 from petlens.report.drawing import COLOURS, drawing, log_axis
 from petlens.tracking.experiment import METHODS, groups
 
 NORMS = ("Σ δu²", "Σ V δu²", "Σ V² δu²")
+SMALL = "the region is smaller than a subregion, or holds no activity"
 MEAN_COLUMNS = [
     Column("group", "Group"),
     Column("series", "Series", ".0f"),
@@ -17,14 +18,14 @@ MEAN_COLUMNS = [
 TEST_COLUMNS = [
     *(Column(key, key.capitalize()) for key in ("group", "method", "against")),
     Column("median_difference_mm", "Median difference, mm", "+.2f"),
-    Column("p", "p", ".1g"),
+    Column("p", "p", ".1g", "the two methods never differ"),
 ]
 NORM_COLUMNS = [
     Column("name", "Region"),
     Column("volume_ml", "Volume, ml", ".1f"),
     *(Column(f"information_beta_{beta}", norm, ".3g") for beta, norm in enumerate(NORMS)),
-    Column("sub_information", "Relative", ".3g"),
-    Column("hidden_contrast", "Hidden contrast", ".1%"),
+    Column("sub_information", "Relative", ".3g", SMALL),
+    Column("hidden_contrast", "Hidden contrast", ".1%", SMALL),
 ]
 
 
@@ -77,8 +78,26 @@ def _norm_figure(figures: list[Figure], table: pd.DataFrame, beta: int) -> None:
         log_axis(panel.yaxis)
 
 
+def _active(table: pd.DataFrame) -> pd.DataFrame:
+    """The paper scores white matter too, where the headlines of `detect` do not."""
+    known = table[table["hidden_contrast"].notna()]
+    return known[is_active(known["uptake"].to_numpy(), known["tissue"])]
+
+
+def _dose_figure(figures: list[Figure], dose: pd.DataFrame, shown: pd.DataFrame, worst: pd.DataFrame) -> None:
+    curves = 100 * dose.pivot(index="events", columns="index", values="hidden_contrast")
+    with drawing(figures, "figure_5", "Figure 5. Hidden contrast against dose.", 4) as ((panel,),):
+        panel.plot(curves.index / 1e6, curves[shown["index"]], color="0.82", linewidth=0.6)
+        for index, name in zip(worst["index"], worst["name"]):
+            panel.plot(curves.index / 1e6, curves[index], label=f" {name[:40]}")
+        panel.set(xlabel="prompts, millions", ylabel="hidden contrast, %")
+        log_axis(panel.xaxis)
+        log_axis(panel.yaxis, dense=True)
+        panel.legend()
+
+
 def _rank_figure(figures: list[Figure], table: pd.DataFrame) -> None:
-    ranked = active(table).sort_values("sub_information")
+    ranked = _active(table).sort_values("sub_information")
     few = ranked.head(12)
     caption = "Figure 4. Information for a relative change of each active region's subregion: all, and the lowest."
     with drawing(figures, "figure_4", caption, 4, 1, 2) as ((every, lowest),):
@@ -88,7 +107,7 @@ def _rank_figure(figures: list[Figure], table: pd.DataFrame) -> None:
         lowest.invert_yaxis()
 
 
-def detectability_study_section(table: pd.DataFrame, dose: DoseCurves, slopes: list[float]) -> Section:
+def detectability_study_section(table: pd.DataFrame, dose: pd.DataFrame, slopes: list[float]) -> Section:
     verdict = (
         f"Information for a change of unit norm goes as volume to the power {slopes[0]:.2f}, {slopes[1]:.2f} and "
         f"{slopes[2]:.2f} under the three norms."
@@ -96,11 +115,13 @@ def detectability_study_section(table: pd.DataFrame, dose: DoseCurves, slopes: l
     section = Section("The local geometry of this scan", verdict)
     for beta in range(len(NORMS)):
         _norm_figure(section.figures, table, beta)
-    if len(worst := active(table).nlargest(5, "hidden_contrast")):
+    if len(worst := _active(table).nlargest(5, "hidden_contrast")):
         listed = ", ".join(f"{row.name} ({row.hidden_contrast:.1%})" for row in worst.itertuples())
-        section.verdict += f" With {count_text(dose.planned)} prompts, the active regions that hide most are {listed}."
+        section.verdict += (
+            f" With {count_text(table['events'].iloc[0])} prompts, the active regions that hide most are {listed}."
+        )
         _rank_figure(section.figures, table)
-        dose_figure(section.figures, "figure_5", active(table), dose, "Figure 5. Hidden contrast against dose.")
-    section.tables = [Table("Information under each norm.", table, NORM_COLUMNS, dose)]
+        _dose_figure(section.figures, dose, _active(table), worst)
+    section.tables = [Table("Information under each norm.", table, NORM_COLUMNS)]
     section.methods = "Regions were scored by their Fisher information under the norms of Merabet et al. 2024."
     return section

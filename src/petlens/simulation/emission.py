@@ -4,7 +4,7 @@ along the line, and for scatter one deflection inside the head, even in angle. R
 It shares no physics with the system model. Photons are counted by the face that they really cross.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -35,6 +35,14 @@ class Protocol:
     seed: int
 
 
+@dataclass(frozen=True, eq=False)
+class Kinetics:
+    """`kinds` numbers each voxel's kind of tissue. `shares` gives (kinds, times): their activity over its highest."""
+
+    kinds: Array
+    shares: Callable[[Array], Array]
+
+
 @kernel
 def _path_mm(mu: Array, places: Array, headings: Array) -> Array:
     """The length of water that would attenuate as much as each whole line. Both are (3, n), with places in voxels."""
@@ -62,6 +70,7 @@ class Simulator:
     voxels: Array
     running: Array
     trials_per_ms: Array
+    kinetics: Kinetics | None = None
 
     @classmethod
     def of(cls, scanner: Scanner, activity: Volume, mumap: Volume, poses: Poses, protocol: Protocol) -> "Simulator":
@@ -114,14 +123,12 @@ class Simulator:
             first, second = random.integers(len(self.scanner), size=(2, len(block)))
             tof_mm = (random.random(len(block)) - 0.5) * self.scanner.window_mm
         else:
-            block, first, second, tof_mm = self._decays(
-                random, block, to_matrices(self.poses.at(times_s)), kind == SCATTER
-            )
+            block, first, second, tof_mm = self._decays(random, block, times_s, kind == SCATTER)
         kept = (first >= 0) & (second >= 0) & self.scanner.records(*np.clip([first, second], 0, None).astype(np.uint32))
         return block[kept], first[kept], second[kept], tof_mm[kept]
 
-    def _decays(self, random: np.random.Generator, block: Array, matrices: Array, scattered: bool) -> tuple[Array, ...]:
-        count, scanner, f = len(block), self.scanner, np.float32
+    def _decays(self, random: np.random.Generator, block: Array, times_s: Array, scattered: bool) -> tuple[Array, ...]:
+        count, scanner, f, matrices = len(block), self.scanner, np.float32, to_matrices(self.poses.at(times_s))
         chosen = random.permutation(np.searchsorted(self.running, np.sort(random.random(count)) * self.running[-1]))
         at_mm = self.activity.grid.to_mm(self.voxels[chosen] + random.random((count, 3), f) - 0.5)
         # Compton's formula gives the widest deflection that leaves a photon in the energy window.
@@ -135,6 +142,9 @@ class Simulator:
         if self.mu is not None:
             path_mm = _path_mm(self.mu.data, self.mu.grid.to_indices(at_mm).T, np.einsum("nji,jn->in", turns, heading))
         chance = np.exp(-path_mm * f(WATER_PER_CM / 10)) * (path_mm / SCATTER_PATH_MM if scattered and self.mu else 1)
+        if self.kinetics is not None:
+            kinds = self.kinetics.kinds[*self.voxels[chosen].astype(int).T]
+            chance = chance * self.kinetics.shares(times_s)[kinds, block]
         kept = random.random(count, f) < chance
         block, heading, path_mm = block[kept], heading[:, kept], path_mm[kept]
         at_mm = np.einsum("nij,nj->in", turns[kept], at_mm[kept]) + matrices[block, :3, 3].T

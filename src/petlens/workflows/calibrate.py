@@ -16,6 +16,7 @@ from petlens.io.outputs.folder import Stage
 from petlens.io.site_file import Site
 from petlens.judging.verdict import Judge
 from petlens.quantification.phantom import Level, relative_level, uniform_level
+from petlens.report import methods
 from petlens.report.content import Section
 from petlens.workflows.arguments.inputs import ImageLike, Inputs, NormLike, ScanLike, SiteLike
 from petlens.workflows.arguments.options import ReconOptions
@@ -66,6 +67,7 @@ class CalibrationResult(Result):
         found = self.mounting
         section = phantom_section(*shown) if found is None else vendor_section(*shown, found.vendor, found.account)
         section.notes, section.facts = self.remarks, self.facts
+        section.methods += f" {methods.corrections(self.facts)}"
         return [section]
 
 

@@ -21,6 +21,7 @@ from petlens.model.sinograms import Sinograms
 from petlens.model.system import SystemModel
 from petlens.operators.histogram import WIDEST_BOX
 from petlens.report.content import Section, count_text
+from petlens.report.methods import corrections
 from petlens.workflows.arguments.inputs import ImageLike, Inputs, NormLike, PosesLike, ScanLike, SiteLike
 from petlens.workflows.arguments.options import ReconOptions
 from petlens.workflows.arguments.windows import windows_of
@@ -78,7 +79,7 @@ class ExportResult(Result):
             "made-up scanner in which the head lies still. Each prompt is shared between neighbouring bins. The "
             "multiplicative term already holds the attenuation."
         ]
-        methods = "Prompts were moved to the reference position and binned, without time of flight, for STIR."
+        methods = f"Prompts were binned into sinograms for STIR, without time of flight. {corrections(self.facts)}"
         return [Section("Export", verdict, text, notes=self.remarks, facts=self.facts, methods=methods)]
 
 
@@ -149,8 +150,8 @@ def export(
     check_together(
         scan, supplied.mumap, Anatomy(), ReconOptions(start_s=start_s, stop_s=stop_s, calibration=calibration)
     )
-    corrections, blocks = corrections_for(model, supplied, (start_s, stop_s), judge), scan.blocks(start_s, stop_s)
-    model = with_scatter(corrections.model.during(start_s, stop_s), blocks)
+    made, blocks = corrections_for(model, supplied, (start_s, stop_s), judge), scan.blocks(start_s, stop_s)
+    model = with_scatter(made.model.during(start_s, stop_s), blocks)
     calibration = calibration or model.calibration
     layout, tables, start, blur_mm = _sinograms(model, blocks, voxel_mm, (calibration or 1) / (model.calibration or 1))
     settings = {"to": "stir", "voxel_mm": voxel_mm, "start_s": start_s, "stop_s": stop_s, "reference_s": reference_s}
@@ -162,7 +163,7 @@ def export(
         settings | {"calibration": calibration, "align_mumap": align_mumap, "trust": judge.trusted},
         start,
         blur_mm,
-        remarks=corrections.notes + judge.notes,
-        facts={"Scan": scan_line(scan), **corrections.facts, **judge.facts},
+        remarks=made.notes + judge.notes,
+        facts={"Scan": scan_line(scan), **made.facts, **judge.facts},
         sources=inputs.sources,
     )

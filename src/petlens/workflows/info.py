@@ -1,6 +1,7 @@
 """What a scan holds, in words that name no patient, file or date."""
 
 import platform
+from collections.abc import Callable
 from dataclasses import InitVar, asdict, dataclass, field
 from functools import partial
 from importlib.metadata import version
@@ -57,7 +58,10 @@ def _details(scan: Scan) -> dict[str, str]:
         "dose": study.injected_bq,
         "weight": study.weight_kg,
     }
-    tables = {"efficiencies": scan.efficiency, "dead time": partial(scan.live_fractions, scan.blocks())}
+    tables: dict[str, Callable[[], Any]] = {
+        "efficiencies": scan.efficiency,
+        "dead time": partial(scan.live_fractions, scan.blocks()),
+    }
     for name, read in (tables | {"calibration": lambda: scan.calibration}).items():
         try:
             recorded[name] = read()

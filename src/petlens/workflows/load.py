@@ -124,13 +124,14 @@ def _audit(stage: _Stage) -> AuditResult:
     spots, summary = stage.read("spots.tsv", read_own_table), stage.summary
     findings, z = stage.read("findings.tsv", read_own_table), stage.read("z.nii.gz", partial(read_nifti, dynamic=True))
     verdicts, frames = [] if spots is None else spots.to_dict("records"), stage.read("frames.tsv", read_own_table)
-    return AuditResult(findings, z, verdicts, summary["shift_mm"], summary["threshold"], frames)
+    return AuditResult(findings, z, verdicts, summary["shift_mm"], summary["threshold"], frames, summary.get("spread"))
 
 
 def _simulation(stage: _Stage) -> Simulation:
     activity, mumap, labels = (stage.read(f"{name}.nii.gz", read_nifti) for name in ("activity", "mumap", "labels"))
     regions = labels and Regions(labels, stage.read("names.tsv", read_names))
-    return Simulation(stage.read("true_pose.tsv", read_own_poses), activity, mumap, regions, stage.settings["format"])
+    poses, t1 = stage.read("true_pose.tsv", read_own_poses), stage.read("t1.nii.gz", read_nifti)
+    return Simulation(poses, activity, mumap, regions, stage.settings["format"], t1=t1)
 
 
 def _study(stage: _Stage) -> MotionStudy | DetectabilityStudy:

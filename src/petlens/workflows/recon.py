@@ -9,7 +9,7 @@ from petlens.core.compute import Array, progress, without_blas_threads
 from petlens.core.errors import InputError
 from petlens.core.scan import Scan
 from petlens.core.volume import Volume
-from petlens.imaging.resampling import smooth
+from petlens.imaging.resampling import resample, smooth
 from petlens.judging.labels import examine_size
 from petlens.judging.verdict import Judge
 from petlens.model.system import SystemModel
@@ -35,6 +35,8 @@ from petlens.workflows.steps.anatomy import Anatomy
 from petlens.workflows.steps.corrections import Corrections, Supplied, corrections_for
 from petlens.workflows.steps.images import Frames
 from petlens.workflows.steps.regional import Tabulator
+
+SHOWN_T1_MM = 1.25
 
 
 def _images(
@@ -74,6 +76,8 @@ def _images(
     image = Volume(data[..., 0] if static and not options.frames else data, frames.grid.affine)
     result = ReconResult(image, windows, sidecar, model.mumap, options, anatomy.regions, before, counts=records)
     result.t1_grid, result.to_t1 = None if anatomy.t1 is None else anatomy.t1.grid, anatomy.to_t1
+    if anatomy.t1 is not None and anatomy.to_t1 is not None:
+        result.t1 = resample(anatomy.t1.moved(np.linalg.inv(anatomy.to_t1)), frames.grid.with_voxels(SHOWN_T1_MM))
     if table is not None:
         sidecar |= table.description
         result.regional = table.result(scan.acquisition.injection_s, sidecar.get("SUVFactor"))
@@ -109,6 +113,7 @@ def reconstruct(
     result.sidecar["ReferencePosition"] = reference
     if supplied.poses is not None:
         result.sidecar["MeanPose"] = mean_pose(scan, supplied.poses, windows).tolist()
+        result.poses = supplied.poses
     result.strains, result.remarks = judge.strains, [*corrections.notes, *judge.notes, *_remarks(result)]
     result.facts = {
         "Scan": scan_line(scan),

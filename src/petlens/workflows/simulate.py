@@ -26,6 +26,7 @@ from petlens.io.scanner_file import read_scanner
 from petlens.io.scans import read_scan
 from petlens.io.tables.delimited import write_table
 from petlens.io.text import PathLike
+from petlens.simulation import studies
 from petlens.simulation.emission import Protocol, Simulator
 from petlens.simulation.head import restless_poses, synthetic_head
 from petlens.workflows.arguments.inputs import ImageLike, Inputs, PosesLike
@@ -44,9 +45,10 @@ class Simulation:
 
     Attributes:
         poses: the true motion.
-        activity: the true activity.
+        activity: the true activity; in the receptor study, each region's peak.
         mumap: the true attenuation. A folder holds these two only for the synthetic head.
         regions: the synthetic head's labels, if that head was used.
+        t1: that head's T1, for a study.
     """
 
     poses: Poses
@@ -57,6 +59,7 @@ class Simulation:
     simulator: Simulator | None = None
     sources: Sources = field(default_factory=dict)
     saved: Saved | None = None
+    t1: Volume | None = None
 
     @property
     def scan_name(self) -> str:
@@ -82,6 +85,8 @@ class Simulation:
         if self.regions is not None:
             images = {"activity": self.activity, "mumap": self.mumap, "labels": self.regions.labels}
             files |= {f"{name}.nii.gz": partial(write_nifti, volume=volume) for name, volume in images.items()}
+            if self.t1 is not None:
+                files["t1.nii.gz"] = partial(write_nifti, volume=self.t1.holding(self.t1.data.astype("f4")))
             files["names.tsv"] = partial(
                 write_table, table=pd.DataFrame({"index": self.regions.indices, "name": self.regions.names})
             )
@@ -115,6 +120,7 @@ def simulate(
     scanner: PathLike | Scanner = "mmr",
     format: str | None = None,
     seed: int = 0,
+    study: str | None = None,
 ) -> Simulation:
     """Simulate an F-18 list-mode scan of a moving head.
 
@@ -130,6 +136,8 @@ def simulate(
         scanner: a built-in scanner's name, a TOML file, or a `Scanner`, all of whose modules are put in coincidence.
         format: `mmr` or `petsird`. The default is `mmr` for that scanner and `petsird` for any other.
         seed: the same seed gives the same events.
+        study: for the synthetic head: `epilepsy`, whose left hippocampus and temporal cortex are 25% low; or
+            `receptor`, whose ligand comes at time 0 and runs an hour's course within the scan.
     """
     check_range("duration_s", duration_s, 0.001, limits.DURATION_S)
     check_range("prompts_per_s", prompts_per_s, 1, 2e7)
@@ -144,8 +152,13 @@ def simulate(
         raise InputError("`mumap` needs `activity`")
     if still and poses is not None:
         raise InputError("give `still` or `poses`, not both")
+    if study not in (None, "epilepsy", "receptor") or (study and activity is not None):
+        raise InputError("`study` must be epilepsy or receptor, and does not go with `activity`")
+    kinetics = t1 = None
     if activity is None:
-        head = synthetic_head()
+        t1 = studies.t1_of(head := synthetic_head())
+        head = studies.with_focus(head) if study == "epilepsy" else head
+        head, kinetics = studies.with_receptors(head, duration_s) if study == "receptor" else (head, None)
         volume, attenuation, regions = head.activity, head.mumap, head.regions
     else:
         volume, regions = inputs.activity("activity", activity), None
@@ -154,8 +167,8 @@ def simulate(
         Poses.still(duration_s) if still else restless_poses(duration_s) if poses is None else inputs.poses(None, poses)
     )
     protocol = Protocol(duration_s, prompts_per_s, scatter_fraction, randoms_fraction, seed)
-    simulator = Simulator.of(_writable(scanner), volume, attenuation, trace, protocol)
-    return Simulation(trace, volume, attenuation, regions, format, simulator, inputs.sources)
+    simulator = replace(Simulator.of(_writable(scanner), volume, attenuation, trace, protocol), kinetics=kinetics)
+    return Simulation(trace, volume, attenuation, regions, format, simulator, inputs.sources, t1=t1 if study else None)
 
 
 @without_blas_threads

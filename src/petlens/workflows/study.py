@@ -93,7 +93,7 @@ class DetectabilityStudy(Result):
         from petlens.report.studies import detectability_study_section
 
         assert self.limits is not None
-        section = detectability_study_section(self.table, self.limits._curves, self.slopes)
+        section = detectability_study_section(self.table, self.limits.dose, self.slopes)
         section.notes = self.limits.remarks
         return [section]
 

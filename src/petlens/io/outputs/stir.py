@@ -16,7 +16,7 @@ from petlens.core.volume import Grid, Volume
 
 MM_PER_CM = 10
 SPAN = 25  # ring differences in a segment. At the usual slopes, the scanner then has a radius of 80 cm
-SUBSETS, ITERATIONS = 21, 8
+SUBSETS, ITERATIONS = 21, 7
 START = """!INTERFILE :=
 !imaging modality := PT
 name of data file := {name}
@@ -51,6 +51,8 @@ PoissonLogLikelihoodWithLinearModelForMeanAndProjData Parameters :=
   use subset sensitivities := 1
 End PoissonLogLikelihoodWithLinearModelForMeanAndProjData Parameters :=
 initial estimate := start.hv
+; Voxels that are hardly seen start at 0, and must stay there.
+enforce initial positivity condition := 0
 output filename prefix := osem
 number of subsets := {subsets}
 number of subiterations := {updates}

@@ -260,7 +260,7 @@ def process(scan: BidsScan, out: Path, options: Mapping[str, Any]) -> None:
         read.notes.append(f"{SPARE['t1'][1]}: {str(error).replace(str(given.pop('t1').parent) + os.sep, '')}.")
     mr = _simultaneous(read, scan.mr) if given.pop("use_mr", True) else []
     result = _run_with_what_fits(given | {"mr": mr})
-    result.save(saved)
+    result.save(saved, scan.name)
     sidecars: dict[str, Any] = {"pose.json": POSE_COLUMNS}
     if result.recon.to_t1 is not None:  # the LTA holds the T1's grid, and a T1's own path may name the patient
         space = f"bids::{_published_names(scan)['pet_to_t1w.lta']}"

@@ -7,11 +7,12 @@ from typing import Any
 import pandas as pd
 
 from petlens.auditing.candidate import MISREGISTERED_MM
+from petlens.core.regions import Regions
 from petlens.core.volume import Volume
 from petlens.io.images.nifti import write_nifti
 from petlens.io.outputs.folder import Stage, Writer
 from petlens.io.tables.delimited import write_table
-from petlens.report.content import Section
+from petlens.report.content import Atlas, Section
 from petlens.workflows.results.base import Result
 
 
@@ -26,6 +27,8 @@ class AuditResult(Result):
         shift_mm: how far the image lay from the data. It was aligned before it was tested.
         frames: the content of frames.tsv, with the error that each could have shown; None for a folder from before
             version 0.8.
+        spread: that of the scores in the frame with the highest, before any excess over 1 was divided out; None for a
+            folder from before version 0.9.
     """
 
     command = "audit"
@@ -36,7 +39,9 @@ class AuditResult(Result):
     shift_mm: float
     threshold: float
     frames: pd.DataFrame | None
-    image: Volume | None = None  # for the report
+    spread: float | None = None
+    image: Volume | None = None  # for the report, as are the regions
+    regions: Regions | None = None
     settings: dict[str, Any] = field(default_factory=dict)
 
     @property
@@ -55,6 +60,7 @@ class AuditResult(Result):
         summary = {
             "findings": len(self.findings),
             "threshold": self.threshold,
+            "spread": self.spread,
             "shift_mm": self.shift_mm,
             "misregistered": self.misregistered,
         }
@@ -65,6 +71,9 @@ class AuditResult(Result):
 
         assert self.image is not None and self.frames is not None
         shift_mm = self.shift_mm if self.misregistered else None
-        section = audit_section(self.image, self.z, self.findings, self.frames, self.threshold, self.spots, shift_mm)
+        section = audit_section(
+            self.image, self.z, self.findings, self.frames, self.threshold, self.spots, shift_mm, self.facts
+        )
+        section.atlas = None if self.regions is None else Atlas(self.regions, self.regions.distinct_names)
         section.notes, section.facts = self.remarks, self.facts
         return [section]

@@ -6,9 +6,14 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import ClassVar
 
+from petlens.core.errors import InputError
+from petlens.io.outputs.archive import digest
 from petlens.io.outputs.folder import Saved, Sources, Stage, Writer, save_stages
+from petlens.io.outputs.ownership import sha256
 from petlens.io.text import PathLike
 from petlens.report.content import Section
+
+STAMP_DIGITS = 10
 
 
 @dataclass(eq=False, kw_only=True)
@@ -46,22 +51,34 @@ class Result(ABC):
             return self.saved.notes
         return list(dict.fromkeys(note for section in self._sections for note in section.notes))
 
-    def save(self, directory: PathLike) -> Path:
-        """Write everything into a folder, replacing what an earlier run of the same kind left there."""
+    def save(self, directory: PathLike, title: str | None = None) -> Path:
+        """Write everything into a folder, replacing what an earlier run of the same kind left there.
+
+        Args:
+            directory: the folder.
+            title: a heading for the report, which is the only place that it is written. Leave the patient's name out.
+        """
+        if self.saved and title is not None:
+            raise InputError("a loaded result keeps the report that it has, so it takes no `title`")
         if self.saved:
             return self.saved.copy_to(directory, self.command)
         stages = self._stages()
-        return save_stages(directory, self.command, [*stages, *self._report(stages)])
+        return save_stages(directory, self.command, [*stages, self._report(stages, title)])
 
-    def _report(self, stages: list[Stage]) -> list[Stage]:
+    def _report(self, stages: list[Stage], title: str | None) -> Stage:
+        from petlens.report.drawing import drawn
         from petlens.report.page import render
 
-        page = render(
-            self.title, self._sections, {key: value for stage in stages for key, value in stage.settings.items()}
-        )
+        settings = {key: value for stage in stages for key, value in stage.settings.items()}
+        inputs = {role: [sha256(path) for path in paths] for stage in stages for role, paths in stage.inputs.items()}
+        stamp = {"scan": scan[0]} if (scan := inputs.get("scan")) else {}
+        stamp["run"] = digest([inputs, settings, self.verdicts])
+        stamp = {name: checksum[:STAMP_DIGITS] for name, checksum in stamp.items()}
+        page = render(self.title, self._sections, settings, title, stamp)
         files: dict[str, Writer] = {
             "report.html": partial(Path.write_text, data=page, encoding="utf-8", errors="replace")
         }
-        for figure in (figure for section in self._sections for figure in section.figures):
-            files[f"figures/{figure.name}.png"] = partial(Path.write_bytes, data=figure.png)
-        return [Stage("report", {}, {}, files, {"verdicts": self.verdicts, "notes": self.notes})]
+        for section in self._sections:
+            for figure in (*section.figures, *map(drawn, section.charts)):
+                files[f"figures/{figure.name}.png"] = partial(Path.write_bytes, data=figure.png)
+        return Stage("report", {}, {}, files, {"verdicts": self.verdicts, "notes": self.notes})

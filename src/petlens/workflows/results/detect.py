@@ -16,11 +16,11 @@ from petlens.core.volume import Volume
 from petlens.detectability.analysis import Analysis, is_active
 from petlens.detectability.plan import Plan
 from petlens.detectability.protocol import Protocol
-from petlens.detectability.tables import DOSE_FACTORS, Tables
+from petlens.detectability.tables import STEP_FACTORS, Tables
 from petlens.io.images.nifti import write_nifti
 from petlens.io.outputs.folder import Stage, Writer
 from petlens.io.tables.delimited import write_table
-from petlens.report.content import DoseCurves, Section
+from petlens.report.content import Atlas, Section
 from petlens.workflows.results.base import Result
 
 WEAKEST_CHANGES = 5
@@ -53,7 +53,8 @@ class DetectResult(Result):
     fisher_table: pd.DataFrame | None
     plan: Plan
     protocol: Protocol | None = None
-    head: tuple[Scanner, Regions] | None = None  # for the report
+    head: tuple[list[Scanner], Regions] | None = None  # for the report,
+    by_dose: dict[str, list[pd.DataFrame]] = field(default_factory=dict)  # as are each scanner's rows at `STEP_FACTORS`
     settings: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
@@ -88,7 +89,11 @@ class DetectResult(Result):
             pd.DataFrame(first.fisher, pd.Index(regions.distinct_names, name="name"), regions.distinct_names),
             plan,
             protocol,
-            (first.model.scanner, regions),
+            ([each.model.scanner for each in analyses], regions),
+            {
+                each.model.scanner.name: [table.at_dose(own, factor) for factor in STEP_FACTORS]
+                for table, each, own in zip(tables, analyses, rows)
+            },
         )
 
     @property
@@ -99,11 +104,6 @@ class DetectResult(Result):
     @property
     def all_settings(self) -> dict[str, Any]:
         return asdict(self.plan) | (asdict(self.protocol) if self.protocol else {}) | self.settings
-
-    @property
-    def _curves(self) -> DoseCurves:
-        events, values = self.dose[["events", "hidden_contrast"]].to_numpy().T.reshape(2, -1, len(DOSE_FACTORS))
-        return DoseCurves("hidden_contrast", DOSE_FACTORS, events[0], values, self.plan.events)
 
     def _stages(self) -> list[Stage]:
         assert self.fisher_table is not None
@@ -116,21 +116,17 @@ class DetectResult(Result):
         return [Stage("detect", self.sources, self.all_settings, files, summary)]
 
     def _describe(self) -> list[Section]:
-        from petlens.report.detectability import comparison_section, detect_section, subjects_figure, weakest_figure
-        from petlens.report.headlines import headline
+        from petlens.report.comparison import comparison_section
+        from petlens.report.detectability import detect_section, weakest_figure
 
         assert self.head is not None
-        (scanner, regions), by_scanner = self.head, self.table.groupby("scanner", sort=False)
-        tables = {name: table.reset_index(drop=True) for name, table in by_scanner}
-        table, asked = tables[scanner.name], bool(self.settings.get("regions"))
-        section = detect_section(table, self._curves, self.hidden_contrast, self.plan, self.protocol, scanner)
-        section.verdict = headline(table, self.plan, self.protocol, asked)
-        if self.plan.spread is not None:
-            subjects_figure(section.figures, table, self.dose)
+        (scanners, regions), asked = self.head, bool(self.settings.get("regions"))
+        steps = self.by_dose[scanners[0].name]
+        section = detect_section(steps, self.hidden_contrast, self.plan, self.protocol, scanners, asked)
+        section.atlas, section.notes = Atlas(regions, regions.distinct_names), self.remarks
         if len(self.weakest_information) > 1:
             changes = (
                 self.weakest_changes.drop(columns="name").set_index("index").reindex(regions.indices, fill_value=0)
             )
-            weakest_figure(section.figures, regions, self.weakest_information, changes.to_numpy())
-        section.notes = self.remarks
-        return [section] + ([comparison_section(tables, self.protocol)] if len(tables) > 1 else [])
+            weakest_figure(section.figures, regions, self.weakest_information, changes.to_numpy(), scanners[0].name)
+        return [section] + ([comparison_section(self.by_dose, self.plan, self.protocol)] if len(scanners) > 1 else [])

@@ -82,7 +82,12 @@ class MotionResult(Result):
         from petlens.report.motion import motion_section
 
         section = motion_section(
-            self.movements, self.given, self.method, self.options.surrogate, self.options.regression_frame_s
+            self.movements,
+            self.given,
+            self.reference is not None,
+            self.method,
+            self.options.surrogate,
+            self.options.regression_frame_s,
         )
         if self.unfixed:
             section.verdict += (

@@ -15,7 +15,7 @@ STUDIES = {"motion": ["mmd.tsv", "summary.tsv", "wilcoxon.tsv"], "detectability"
 FIGURES = {
     "motion": ["poses"],
     "recon": ["image", "mumap_overlay", "labels_overlay", "tacs"],
-    "detect": ["hidden_contrast", "dose", "subjects", "weakest_changes"],
+    "detect": ["hidden_contrast", "dose", "subjects", "scanners", "weakest_changes"],
     "audit": ["audit"],
     "export": [],
     "calibrate": ["phantom"],
@@ -50,7 +50,12 @@ def _recon(options: Mapping[str, Any], compare: bool) -> list[str]:
 def _simulate(options: Mapping[str, Any]) -> list[str]:
     petlink = options.get("format", str(options.get("scanner", "mmr")).lower()) == "mmr"
     head = [] if "activity" in options else ["activity.nii.gz", "mumap.nii.gz", "labels.nii.gz", "names.tsv"]
-    return [*(["scan.l", "scan.l.hdr"] if petlink else ["scan.petsird"]), "true_pose.tsv", *head]
+    return [
+        *(["scan.l", "scan.l.hdr"] if petlink else ["scan.petsird"]),
+        "true_pose.tsv",
+        *head,
+        *["t1.nii.gz"] * ("study" in options),
+    ]
 
 
 def planned_files(command: str, options: Mapping[str, Any]) -> dict[str, list[str]]:

@@ -9,14 +9,18 @@ import numpy as np
 import pandas as pd
 
 from petlens.core.compute import Array, each
+from petlens.core.poses import Poses, brain_points_mm
 from petlens.core.regions import Regions
 from petlens.core.volume import Grid, Volume
+from petlens.imaging.levels import outline
 from petlens.imaging.resampling import interpolated, region_means
 from petlens.io.images.nifti import write_nifti
 from petlens.io.outputs.folder import ALIGNED_MUMAP, Stage, Writer, write_json
 from petlens.io.poses.transforms import itk_text, lta_text
 from petlens.io.tables.delimited import write_table
-from petlens.report.content import Section
+from petlens.quantification.rows import Rows
+from petlens.report.content import Atlas, Section
+from petlens.tracking.movements import Movements
 from petlens.workflows.arguments.options import ReconOptions
 from petlens.workflows.results.base import Result
 from petlens.workflows.results.regional import Fitted, Regional
@@ -54,6 +58,8 @@ class ReconResult(Result):
     to_t1: Array | None = None
     t1_grid: Grid | None = None
     fitted: Fitted | None = None
+    poses: Poses | None = None  # for the report,
+    t1: Volume | None = None  # as is this: the T1 around the head, in the reference position
 
     @property
     def _frames(self) -> Array:
@@ -127,13 +133,23 @@ class ReconResult(Result):
         return [Stage("recon", self.sources, asdict(self.options), files, self.facts | {"strains": self.strains})]
 
     def _describe(self) -> list[Section]:
-        from petlens.report.image import add_curves, image_section
-        from petlens.report.regions import add_regions
+        from petlens.report import regions as of_regions
+        from petlens.report.image import add_frames, image_section
 
-        section = image_section(self.mean_image, self.before, self.sidecar, self.mumap, self.regions)
-        if len(self.windows_s) > 1 and (tacs := self.tacs) is not None:
-            add_curves(section, tacs, self.sidecar["Units"])
-        if self.regional is not None and self.regional.asymmetry is not None:
-            add_regions(section, self.regional.table, self.regional.asymmetry, self.sidecar["Units"])
+        mean, unit, fitted = self.mean_image, self.sidecar["Units"], self.fitted is not None
+        section = image_section(mean, self.before, self.sidecar, self.facts, self.mumap, self.regions, self.t1)
         section.notes, section.facts = self.remarks, self.facts
+        frames = [] if self.regional is None else of_regions.frames_of(self.regional.table)
+        if len(self.windows_s) > 1:
+            add_frames(section, self.image, self.windows_s, self.sidecar)
+            points_mm = brain_points_mm(mean.centroid_mm()) if self.regions is None else self.regions.centroids_mm
+            movements = self.poses and Movements(self.poses, points_mm)
+            curves = frames or self._frames[:, outline(mean, 0.5).data].mean(1)
+            section.charts = [of_regions.curves_chart(curves, self.windows_s, unit, fitted, movements or None)]
+        if self.regions is not None and self.regional is not None:
+            rows = Rows.of(self.regions, self.options.merge, ())
+            section.atlas = Atlas(self.regions, rows.names, rows.members)
+            of_regions.add_values(section, frames, len(rows.names), unit, fitted)
+            if self.regional.asymmetry is not None:
+                of_regions.add_asymmetry(section, self.regional.asymmetry, rows.names)
         return [section]

@@ -1,6 +1,7 @@
 """Puts together the model of a scan from whatever the user has, with each input tested against the events."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -50,7 +51,7 @@ class Corrections:
     supplied: Supplied
     mumap_shift_mm: float | None = None
 
-    @property
+    @cached_property
     def _made(self) -> dict[str, bool]:
         model = self.model
         return {
@@ -80,11 +81,20 @@ class Corrections:
         efficiencies = (
             "the norm file" if model.norm else "the scan's own tables" if model.scan.efficiency() else estimated
         )
-        return {
-            "Axes": f"{model.scan.axes}: {model.scan.axes_from or 'a guess'}",
+        scan, isotope = model.scan, model.scan.acquisition.isotope
+        modelled = model.norm is not None and scan.singles is not None
+        taken = {
+            "Axes": f"{scan.axes}: {scan.axes_from or 'a guess'}",
             "Efficiencies": efficiencies,
-            "Randoms": f"from the {source}" if source else "not corrected",
+            "Randoms": source and f"from the {source}",
+            "Dead time": self._made["DTIM"]
+            and ("by the norm's model of the singles" if modelled else "as the file gives it"),
+            "Decay": isotope and f"a half-life of {isotope.half_life_s:g} s",
+            "Time of flight": scan.tof_sign < 0 and "reversed from those in the file",
+            "Hardware": model.detection.hardware and "its map was used where it was",
+            "Motion": self.supplied.poses and ("tracked" if self.supplied.tracked else "as given") + ", and undone",
         }
+        return {name: text for name, text in taken.items() if isinstance(text, str)}
 
 
 def _telling_window_s(scan: Scan, poses: Poses | None, window_s: tuple[float, float]) -> tuple[float, float]:

@@ -22,7 +22,7 @@ from petlens.model.system import SystemModel
 COMPARED_PROMPTS, HALF_UPDATES = 6e6, 30
 MOST_MISFIT = 0.11  # between two images of one scan
 # A registration errs by about this much, so less is taken as none.
-LEAST_TURN_DEG, LEAST_OFFSET_MM = 0.5, 0.8
+LEAST_TURN_DEG, LEAST_OFFSET_MM = 0.5, 1.2
 MOST_TILT_DEG = 1.5  # no scanner leans more: an image that does was corrected for motion, or moved in some other way
 REVERSED = "The file's times of flight are reversed, since the events lie clearly closer together that way."
 

@@ -33,6 +33,7 @@ class Found:
     image: Volume
     threshold: float
     inflation: float
+    spread: float
 
 
 def _own_image(model: SystemModel, blocks: Array) -> Volume:
@@ -93,7 +94,7 @@ class Series:
             ]
             z[..., number] = test.z_map().data
             if (score := float(np.abs(z[..., number]).max())) > highest:
-                highest, shown = score, (test.placed, test.threshold, test.inflation)
+                highest, shown = score, (test.placed, test.threshold, test.inflation, test.spread)
             del test  # its tables, before the next frame's come
         table = pd.concat(findings).sort_values("z_score", key=np.abs, ascending=False, ignore_index=True)
         return Found(table, frames, verdicts, self.own.holding(z if len(frames) > 1 else z[..., 0]), *shown)
