@@ -27,7 +27,7 @@ FAULTS = {
     ),
     "DICOM read as RAS": ("core/volume.py", "np.array([-1, -1, 1])", "np.array([1, 1, 1])", "test_images"),
     "mirrored figure": (
-        "report/drawing.py",
+        "report/slices.py",
         "axis).T\n                shown",
         "axis).T[:, ::-1]\n                shown",
         "test_conventions",

@@ -1,5 +1,7 @@
 """GE's lists and norms, all made up; and formats that are refused by name."""
 
+from dataclasses import replace
+
 import ge_makers as ge
 import numpy as np
 import pytest
@@ -113,3 +115,30 @@ def test_other_formats_are_refused_by_name(still, tmp_path, refused):
     for name, cause in {"LIST0000.BLF": "RDF8", "a.l64": "HRRT"}.items():
         (tmp_path / name).write_bytes(bytes(range(256)))
         assert cause in refused("info", tmp_path / name)
+
+
+def test_time_before_the_first_tag_is_not_counted(tmp_path):
+    scan = petlens.read_scan(few_events(tmp_path / "a.BLF", frameStartCoincTStamp=0))
+    assert (scan.duration_s, scan.notes) == (pytest.approx(1, abs=0.01), [])
+
+
+def test_a_site_goes_with_the_axes_of_a_patient_who_lies_otherwise(tmp_path, refused):
+    path, site = few_events(tmp_path / "a.BLF", patientEntry=1), petlens.Axes("RAI", 11, (1, 2, 3))
+    scan = petlens.read_scan(path)
+    site = petlens.Site(scan.scanner.name, len(scan.scanner), False, 1.0, site)
+    by_header, by_hand = (Inputs().scan(each, site) for each in (scan, petlens.read_scan(path, "LAS")))
+    np.testing.assert_allclose(by_hand.scanner.positions_mm, by_header.scanner.positions_mm, atol=1e-3)
+    with pytest.raises(petlens.InputError, match="no patient could lie"):
+        Inputs().scan(petlens.read_scan(path, "RAS"), replace(site, axes=petlens.Axes("LAS")))
+    assert "leave --axes out" in refused("calibrate", path, "--axes", "LAS", "--image", path, "-o", tmp_path / "out")
+
+
+def test_a_norm_never_loses_its_geometry_unnoticed(tmp_path):
+    norm = ge.write_norm(tmp_path / "norm3d", 2000 / SINGLES)
+    for name in ("geo1", "geo2"):
+        ge.write_norm(tmp_path / name, geometry=np.full((16, 357), 4000))
+    with pytest.raises(petlens.InputError, match="2 geometry files"):
+        read_norm(norm)
+    few_events(tmp_path / "a.BLF")
+    norm.write_bytes(norm.read_bytes()[:9000])
+    assert "damaged" in petlens.read_scan(tmp_path).notes[0]

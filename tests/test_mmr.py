@@ -123,7 +123,7 @@ def test_a_missing_data_file_is_named(sample, refused):
         ("compression:=1", "compression:=11", "axial compression"),
         ("(bits):=32", "(bits):=64", "64"),
         ("time bins:=1", "time bins:=13", "TOF"),
-        ("system:=2008", "system:=1104", "1104"),
+        ("system:=2008", "system:=1104", "mCT"),
         ("%patient orientation:=HFS", "", "orientation"),
     ],
 )

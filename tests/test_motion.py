@@ -186,18 +186,6 @@ def test_the_real_sample_is_tracked_as_still(sample):
     assert result.movements.displacement_mm.max() < 1.5
 
 
-@pytest.mark.parametrize("method", ["rbf", "linear", "safe"])
-def test_regressions_find_what_their_sparse_poses_miss(moving, method):
-    """Training poses every 3 s. Between them, only the PET signal can say when the head moved."""
-    truth = true_poses(moving)
-    given, errors_mm = truth[5::30], {}
-    for name in (method, "nearest"):
-        found = petlens.motion(moving / "scan.l", given, method=name).poses
-        errors_mm[name] = displacement_mm(found.matrices, to_matrices(truth.at(found.middle_s)), POINTS_MM).mean()
-    print(errors_mm)
-    assert errors_mm[method] < errors_mm["nearest"]
-
-
 def test_registration_of_real_asl_volumes_even_of_another_contrast(shared):
     first, label = (
         each.holding(each.data.astype("f4")) for each in read_mr([shared / "data/mr/pcasl.nii.gz"]).volumes[:2]

@@ -59,7 +59,7 @@ def block_scanner():
     )
 
 
-def write_with_package(path, blocks=20, events=50, scanner=None, **exam):
+def write_with_package(path, blocks=20, events=50, scanner=None, live=1, **exam):
     random, bins = np.random.default_rng(1), MODULES * ELEMENTS * ENERGIES
 
     def drawn(count):
@@ -91,7 +91,7 @@ def write_with_package(path, blocks=20, events=50, scanner=None, **exam):
             yield petsird.TimeBlock.SinglesHistogramTimeBlock(
                 petsird.SinglesHistogramTimeBlock(time_interval=when, singles_per_singles_unit_histogram=[[2**40, 3]])
             )
-            alive = petsird.AliveTimeFractions(singles_alive_time_fractions=[np.ones(bins, "f4")])
+            alive = petsird.AliveTimeFractions(singles_alive_time_fractions=[np.full(bins, live, "f4")])
             yield petsird.TimeBlock.DeadTimeTimeBlock(
                 petsird.DeadTimeTimeBlock(time_interval=when, alive_time_fractions=alive)
             )
@@ -151,8 +151,8 @@ def test_efficiencies_are_proportional_to_the_packages(written):
 
 
 def test_another_schema_is_refused_and_a_cut_file_is_read(written, refused):
-    content = written.read_bytes()
-    written.write_bytes(content[:-400])
+    content = written.read_bytes()  # it ends with events, small blocks, and a fraction for each detection bin
+    written.write_bytes(content[: -400 - 8 * MODULES * ELEMENTS])
     assert petlens.info(written).prompts == 19 * 50
     assert not any(secret.decode() in str(petlens.info(written)) for secret in SECRETS)
     written.write_bytes(content.replace(b"tofIdx", b"tofIdy"))
@@ -319,3 +319,10 @@ def test_singles_histograms_give_the_randoms(tmp_path, level):
     between_modules = (cps.sum() ** 2 - (cps**2).sum()) / 2
     np.testing.assert_allclose(model.randoms.per_block, 2.0014e-9 * between_modules * 0.1 * np.array([1, 4]), rtol=1e-3)
     assert scan.singles.mean_cps(0, 0.1)[ELEMENTS] == cps[1] / ELEMENTS
+
+
+def test_dead_time_blocks_are_used_unless_they_only_hold_a_place(tmp_path):
+    lossy, blank = (petlens.read_scan(write_with_package(tmp_path / str(live), live=live)) for live in (0.9, 0))
+    assert lossy.live_fractions(lossy.blocks()) == pytest.approx(0.9)
+    assert blank.live_fractions(blank.blocks()) is None
+    assert "head first and supine" in blank.notes[0]

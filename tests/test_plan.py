@@ -20,6 +20,7 @@ from petlens.detectability.answers import subjects_needed
 from petlens.detectability.motion_cost import bias_uncorrected
 from petlens.detectability.protocol import HARDWARE_PASSES, counted
 from petlens.detectability.risk import Spectrum, contrast_at
+from petlens.detectability.summary import typical
 from petlens.detectability.tables import STEP_FACTORS
 
 RADIUS_MM, HALF_MM = 100.0, 40.0
@@ -187,7 +188,8 @@ def test_a_study_from_the_command_line(still, tmp_path, capsys, refused):
 
 def test_small_and_strong_changes_have_answers_or_none(ball_head):
     result = planned(ball_head, subregion_ml=50, contrast=0.5)
-    assert result.table["hidden_contrast"].isna().all() and "could go unseen" in result.verdicts[0]
+    assert result.table["hidden_contrast"].isna().all()
+    assert "in a typical region" in result.verdicts[0] and "nan" not in result.verdicts[0]
     ratios = result.table["region_detectable_contrast"] * np.sqrt(result.table["information"])
     np.testing.assert_allclose(ratios, stats.norm.ppf(0.8) + stats.norm.ppf(0.95), rtol=0.01)
     assert planned(ball_head, contrast=0.5).table["taylor_risk"].isna().all()
@@ -198,3 +200,13 @@ def test_unlabelled_neighbours_widen_a_regions_error(ball_head):
     row = planned((ball_head[0].holding(ball_head[0].data % 2), *ball_head[1:])).table.iloc[0]
     assert row["information_others_unknown"] == pytest.approx(row["information"])
     assert 1.2 < row["standard_error"] * np.sqrt(row["information"]) < 3
+
+
+def test_a_need_that_nothing_meets_counts_as_the_largest():
+    def median(doses, information=(1, 1, 1, 1, 1)):
+        rows = {"dose_needed_mbq": doses, "sub_information": information, "in_headlines": 1}
+        return typical(pd.DataFrame(rows), "dose_needed_mbq")
+
+    assert median([50, 100, 400, np.nan, np.nan]) == 400
+    assert np.isnan(median([150, 200, np.nan, np.nan, np.nan]))
+    assert median([50, 100, 400, np.nan, np.nan], [1, 1, 1, np.nan, 0]) == 100

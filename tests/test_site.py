@@ -1,14 +1,18 @@
 """A site's first day: the axes from a vendor's image or from a map, and the ways out to other programs."""
 
+import json
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import petlens
+from petlens.core import isotopes
 from petlens.core.poses import to_matrices
+from petlens.core.scan import Acquisition
 from petlens.imaging.resampling import resample, smooth
-from petlens.io.images.nifti import read_nifti
+from petlens.io.images.concentrations import as_concentration
+from petlens.io.images.nifti import read_nifti, write_nifti
 from petlens.io.images.volumes import read_image
 from petlens.io.interfile import Header
 from petlens.io.site_file import read_site
@@ -108,3 +112,27 @@ def test_yrt_poses_undo_the_motion_in_the_files_own_axes_and_clock(still, tmp_pa
     made = petlens.MotionResult(turning, "nearest", np.eye(3), file_to_ras=scan.file_to_ras, zero_s=5)
     again = petlens.PoseFile(made.save(tmp_path / "out") / "pose_yrt.csv").read(scan)
     np.testing.assert_allclose(again.parameters, turning.parameters, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("sidecar", "start_s", "expected"),
+    [
+        ({"DecayCorrection": "ADMIN"}, 0, 0.5),
+        ({"DecayCorrection": "START"}, 0, 1),
+        ({"DecayCorrection": "START", "SeriesTime": "102000"}, 1200, 2),
+        ({"DecayCorrection": "START", "SeriesTime": "100000"}, 1200, 1),
+        ({"DecayCorrection": "START", "ImageDecayCorrectionTime": 2400}, 2400, 4),
+        ({"DecayCorrection": "START"}, 1200, "clocks do not say"),
+        ({"DecayCorrection": "NONE"}, 0, "not corrected for decay"),
+    ],
+)
+def test_the_vendors_image_is_brought_to_the_scans_time_zero(tmp_path, sidecar, start_s, expected):
+    """The half-life is 20 minutes, the scan starts at 10:00, and the injection is 20 minutes before."""
+    write_nifti(path := tmp_path / "pet.nii", petlens.Volume(np.ones((4, 4, 4), "f4"), np.eye(4)))
+    path.with_suffix(".json").write_text(json.dumps({"Units": "Bq/mL", **sidecar}))
+    study = Acquisition(replace(isotopes.chosen("C-11"), half_life_s=1200), injection_s=-1200, start_local_s=36000)
+    if isinstance(expected, str):
+        with pytest.raises(petlens.InputError, match=expected):
+            as_concentration(read_image(path), study, start_s)
+    else:
+        assert as_concentration(read_image(path), study, start_s).data == pytest.approx(expected)

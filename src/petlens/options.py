@@ -165,7 +165,7 @@ OPTIONS: dict[str, dict[str, Any]] = {
     "--no-pet-json": _switch("do not read the scans' BIDS sidecars", "use_pet_json", "store_false"),
     "--no-mr": _switch("do not take poses from MR series", "use_mr", "store_false"),
 }
-ALIASES = {"--output": ["-o"], "--participant-label": ["--participant_label"]}
+ALIASES = {"--output": ["-o"], "--participant-label": ["--participant_label"], "--traces": ["--poses"]}
 
 SCAN = "--axes --orientation --isotope --site"
 FOREIGN = "--poses --poses-format --poses-image --poses-times --mr-start --tr --reference"
@@ -286,7 +286,7 @@ def parser() -> Parser:
         titled = "--output" in options and name != "simulate"
         for word in [*options.split(), *["--title"] * titled, "--threads", "--device"]:
             flag = word.rstrip("!")
-            flags = [flag, *ALIASES.get(flag, []), *(["--poses"] if flag == "--traces" else [])]
+            flags = [flag, *ALIASES.get(flag, [])]
             required: dict[str, Any] = {"required": True} if word != flag else {}
             command.add_argument(*flags, **OPTIONS[flag], **required)
     return root

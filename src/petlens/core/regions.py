@@ -57,12 +57,19 @@ class Regions:
     @property
     def distinct_names(self) -> list[str]:
         """For column headings: a name that two regions share is followed by the index."""
-        counts = Counter([*self.names, "frame_start", "frame_end"])
-        return [f"{name} {index}" if counts[name] > 1 else name for index, name in zip(self.indices, self.names)]
+        names = self.names
+        while max((counts := Counter([*names, "frame_start", "frame_end"])).values()) > 1:
+            names = [f"{name} {index}" if counts[name] > 1 else name for index, name in zip(self.indices, names)]
+        return names
 
     @property
     def volumes_ml(self) -> Array:
         return np.array([len(voxels) for voxels in self.voxels]) * self.labels.grid.voxel_ml
+
+    @property
+    def centre_mm(self) -> Array:
+        """The centroid of all regions together."""
+        return np.average(self.centroids_mm, axis=0, weights=self.volumes_ml)
 
     @property
     def centroids_mm(self) -> Array:

@@ -8,6 +8,8 @@ from petlens.core.compute import Array
 from petlens.core.poses import move
 
 WATER_PER_CM = 0.096  # linear attenuation at 511 keV
+MM_PER_CM = 10.0
+MATTER_PER_CM = 0.02  # a fifth of water's attenuation: less is air, or the blur at the skin
 FWHM_PER_SIGMA = 2.354820045  # of a Gaussian: √(8 ln 2)
 SIGMA_PER_MAD = 1.4826  # its standard deviation over its median absolute deviation
 MM3_PER_ML = 1000

@@ -17,7 +17,7 @@ from petlens.core.head import Head
 from petlens.core.isotopes import BQ_PER_MBQ, F18, chosen
 from petlens.core.limits import DURATION_S
 from petlens.core.scanner import Scanner
-from petlens.core.volume import MM3_PER_ML, WATER_PER_CM, Grid, Volume
+from petlens.core.volume import MM3_PER_ML, MM_PER_CM, WATER_PER_CM, Grid, Volume
 from petlens.detectability.counts import CountModel
 from petlens.detectability.plan import Plan
 from petlens.imaging.resampling import coarsen, region_means
@@ -116,7 +116,7 @@ def _reaching(scanner: Scanner, points_mm: Array, depths_mm: Array) -> Array:
     some = np.random.default_rng(0).permutation(len(scanner))[:SAMPLED_DETECTORS]
     toward_mm = points_mm[:, None] - scanner.positions_mm[some]
     apart_mm, sideways_mm = np.linalg.norm(toward_mm, axis=2), np.linalg.norm(toward_mm[..., :2], axis=2) + 1e-6
-    passed = np.exp(-WATER_PER_CM / 10 * depths_mm[:, None] * apart_mm / sideways_mm)
+    passed = np.exp(-WATER_PER_CM / MM_PER_CM * depths_mm[:, None] * apart_mm / sideways_mm)
     facing = (toward_mm * scanner.normals[some]).sum(2).clip(0) / apart_mm**3
     return (facing * passed) @ scanner.areas_mm2[some] * len(scanner) / len(some) / (4 * np.pi)
 

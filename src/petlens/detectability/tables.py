@@ -17,7 +17,8 @@ from petlens.detectability.risk import Spectrum, contrast_at
 DOSE_FACTORS = 10 ** np.linspace(-2, 2, 9)
 # The doses of the report's control.
 STEP_FACTORS = np.array([0.1, 0.2, 0.35, 0.5, 0.7, 1, 1.5, 2, 3, 5, 10])
-RATES = (
+RISKS = ("smooth_risk", "bayes_risk", "taylor_risk", "auc", "power")
+CONTRASTS = (
     "hidden_contrast",
     "hidden_contrast_taylor",
     "detectable_contrast",
@@ -25,26 +26,24 @@ RATES = (
     "detectable_decrease",
     "hidden_contrast_others_unknown",
     "events_needed",
-    "smooth_risk",
-    "bayes_risk",
-    "taylor_risk",
-    "auc",
-    "power",
 )
 
 
 def _risks(spectrum: Spectrum, plan: Plan, events: float) -> list[float]:
-    """The last five columns in `RATES`."""
+    """The columns in `RISKS`. With nothing to see, a reader can only guess."""
     if not spectrum.information > 0:
         return [0.5, 0.5, 0.5, 0.5, plan.false_positives]
     test = spectrum.test(plan.contrast, events)
     return [test.smooth_risk(), test.bayes_risk(), test.taylor_risk(), test.auc(), test.power(plan.false_positives)]
 
 
-def _rates(spectrum: Spectrum, plan: Plan, kept: float) -> list[float]:
-    """The columns in `RATES`, for a subregion that keeps the share `kept` of its information among unknown others."""
+def _contrasts(spectrum: Spectrum, plan: Plan, kept: float) -> list[float]:
+    """The columns in `CONTRASTS`, for a subregion that keeps the share `kept` of its information among unknown others.
+
+    To second order, the risk of a relative change c with N events and the information I of each is ½ − c² N I / 8.
+    """
     if not spectrum.information > 0:
-        return [np.nan] * 7 + _risks(spectrum, plan, plan.events)
+        return [np.nan] * len(CONTRASTS)
     return [
         spectrum.contrast(plan.hidden, plan.events),
         np.sqrt(4 * (1 - 2 * plan.risk) / (plan.events * spectrum.information)),
@@ -53,7 +52,6 @@ def _rates(spectrum: Spectrum, plan: Plan, kept: float) -> list[float]:
         spectrum.contrast(plan.detectable, plan.events, -1),
         spectrum.contrast(plan.hidden, plan.events * kept),
         spectrum.events(plan.detectable, plan.contrast),
-        *_risks(spectrum, plan, plan.events),
     ]
 
 
@@ -97,8 +95,9 @@ class Tables:
     def _bound(self) -> dict[str, Array]:
         analysis, plan, count = self.analysis, self.analysis.plan, self.analysis.patterns.regions
         work = progress(zip(analysis.spectra[count:], self._information[1][count:]), len(analysis.parents), "Contrasts")
-        rates = np.array([_rates(spectrum, plan, share) for spectrum, share in work]).reshape(-1, len(RATES))
-        columns, whole = dict(zip(RATES, map(analysis.by_parent, rates.T))), analysis.spectra[:count]
+        rows = [_contrasts(spectrum, plan, share) + _risks(spectrum, plan, plan.events) for spectrum, share in work]
+        parts = pd.DataFrame(rows, columns=[*CONTRASTS, *RISKS], dtype=float)
+        columns, whole = {name: analysis.by_parent(parts[name].to_numpy()) for name in parts}, analysis.spectra[:count]
         for name, criterion in {"hidden": plan.hidden, "detectable": plan.detectable}.items():
             columns[f"region_{name}_contrast"] = np.array([each.contrast(criterion, plan.events) for each in whole])
         needed = np.array([each.events(plan.detectable, plan.contrast) for each in whole])
@@ -174,10 +173,10 @@ class Tables:
                 columns[name] = contrast_at(gain, planned[name].to_numpy(), information.to_numpy(), criterion, sign)
         spectra = dict(zip(analysis.parents, analysis.spectra[analysis.patterns.regions :]))
         risks = [
-            _risks(spectra[row], plan, plan.events * gain) if row in spectra else [np.nan] * 5
+            _risks(spectra[row], plan, plan.events * gain) if row in spectra else [np.nan] * len(RISKS)
             for row, gain in zip(rows, part)
         ]
-        columns |= dict(zip(RATES[-5:], np.transpose(risks)))
+        columns |= dict(zip(RISKS, np.transpose(risks)))
         if plan.spread is not None:
             columns["subjects_needed"] = subjects_needed(plan, columns["standard_error"].to_numpy())
         return planned.assign(**columns)

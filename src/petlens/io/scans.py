@@ -35,7 +35,7 @@ def _file_of(source: Path, kind: str, found: dict[str, list[Path]]) -> Path:
 
 def read_scan(
     source: PathLike,
-    axes: str | None = None,
+    axes: str | Axes | None = None,
     *,
     orientation: str | None = None,
     isotope: str | None = None,
@@ -64,7 +64,7 @@ def read_scan(
     path = _file_of(path, "list-mode", found)
     if is_petsird(existing_file(path)) or is_hdf5(path):
         reader = read_rdf9 if is_hdf5(path) else read_petsird
-        scan = reader(path, None if axes is None else Axes(axes), orientation, nuclide)
+        scan = reader(path, Axes(axes) if isinstance(axes, str) else axes, orientation, nuclide)
     else:
         refuse_if_known(path)
         mmr_header.check_list_mode(header := open_header(path))
@@ -76,6 +76,10 @@ def read_scan(
         scan.acquisition = described_by(scan.acquisition, Path(pet_json), injection_s, nuclide is not None)
         scan.files.append(Path(pet_json))
     scan.acquisition = stated(scan.acquisition, injection_s, dose_mbq, weight_kg)
+    if found.get("unreadable") and is_hdf5(path):
+        scan.notes.append(
+            "An HDF5 file in the scan's folder is damaged or not GE's. If it is a norm file, it is not used."
+        )
     scan.beside = {kind: found[kind] for kind in COMPANIONS if found.get(kind)}
     return scan
 
@@ -93,7 +97,10 @@ def read_norm(source: PathLike) -> Norm:
     path = _file_of(path, "norm", search_folder(path) if path.is_dir() else {})
     if is_hdf5(existing_file(path)):
         beside = [file for file in sorted(path.parent.iterdir()) if file != path and _ge_kind(file) == "geometry"]
-        return read_ge_norm([path, *beside * (len(beside) == 1)])
+        norm = read_ge_norm([path, *beside * (len(beside) == 1)])
+        if len(beside) > 1 and "geometry" not in norm.tables:
+            raise InputError(f"{path} holds no geometry, and {len(beside)} geometry files lie beside it: keep only one")
+        return norm
     header = open_header(path)
     if (kind := mmr_header.kind_of(header)) != "norm":
         raise InputError(f"{path} is {'an' if kind == 'image' else 'a'} {kind} file, not a norm file")
@@ -103,13 +110,13 @@ def read_norm(source: PathLike) -> Norm:
 
 
 def _ge_kind(path: Path) -> str | None:
-    """None for any file but a readable one of GE's. A list that cannot be read is known by its name."""
+    """None for any file but HDF5. Of those that cannot be read as GE's, a list is known by its name."""
     with suppress(InputError, OSError):
         if not (path.is_file() and is_hdf5(path)):
             return None
         with ge_files.opened(path) as file:
             return ge_files.kind_of(file)
-    return "list-mode" if path.suffix.upper() == ".BLF" else None
+    return "list-mode" if path.suffix.upper() == ".BLF" else "unreadable"
 
 
 def search_folder(path: Path) -> dict[str, list[Path]]:

@@ -94,8 +94,7 @@ def examine_size(regions: Regions, align: bool) -> Verdict:
 
 
 def _shift_mm(placed: Placing, regions: Regions) -> float:
-    centre_mm = np.average(regions.centroids_mm, axis=0, weights=regions.volumes_ml)
-    return float(displacement_mm(placed.matrix, np.eye(4), brain_points_mm(centre_mm)))
+    return float(displacement_mm(placed.matrix, np.eye(4), brain_points_mm(regions.centre_mm)))
 
 
 def examine_carried(pet: Volume, head: Volume, regions: Regions) -> Verdict:

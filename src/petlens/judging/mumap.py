@@ -17,7 +17,7 @@ from petlens.core.poses import (
     to_parameters,
     translation,
 )
-from petlens.core.volume import Volume
+from petlens.core.volume import MATTER_PER_CM, Volume
 from petlens.imaging.levels import bright, crown_mm, outline
 from petlens.imaging.registration import MOST_SAMPLES, register
 from petlens.imaging.resampling import coarsen, resample, smooth
@@ -35,6 +35,13 @@ FAR_MM = 60.0  # a map from further away was made on another couch
 OUTLINE_TRUES = 1e5  # with fewer, the skin is lost in the noise
 SURE_TRUES = 4e5  # with fewer, registration errs by millimetres, so it must be seen to help
 HEAD_RADIUS_MM = 90.0
+STAYING_OVERLAP = 0.03  # another start must overlap the head by this much more than the map does where it is
+OTHER_START_MM, LEAST_OVERLAP = (
+    5.0,
+    0.3,
+)  # a second start is worth registering if it differs so much, and is on the head
+# With many counts, the registration is surer than the skin's misfit. With few, it must also improve that.
+WORSE_IF_SURE_MM, BETTER_IF_UNSURE_MM = 1.0, 0.5
 FLIP_SAMPLES = 3000  # enough to tell whether another orientation fits
 FLIPS = {
     "upside down, or the patient orientation has head first and feet first the wrong way round": [
@@ -76,7 +83,7 @@ class Fit:
         """The share of the clear activity that the map leaves in the air."""
         image = self.emission.image
         soft = smooth(image.holding(image.data * self.emission.trusted), 12)
-        tissue = resample(self.mumap.moved(self.matrix), image.grid).data > 0.02
+        tissue = resample(self.mumap.moved(self.matrix), image.grid).data > MATTER_PER_CM
         near = ndimage.binary_dilation(tissue, iterations=max(round(OUTSIDE_MM / image.grid.voxel_mm[0]), 1))
         return float(np.average(~near, weights=soft.data * bright(soft, 0.7)))
 
@@ -126,14 +133,16 @@ class Search:
 def _best_place(search: Search, starts: list[Array], shows_skin: bool) -> Fit:
     """The first of `starts` is where the map is."""
     emission, here = search.emission, search.at(starts[0])
-    overlaps = [search.overlap(start) + 0.03 * (start is starts[0]) for start in starts]
+    overlaps = [search.overlap(start) + STAYING_OVERLAP * (start is starts[0]) for start in starts]
     ranked = [starts[row] for row in np.argsort(overlaps)[::-1]]
     if emission.trues < OUTLINE_TRUES:
         return here if here.outside <= OUTSIDE_SHARE else search.refined(ranked[0])
     found = search.refined(ranked[0])
     if shows_skin and found.misfit_mm > CLEAR_MM:
         others = [
-            start for start in ranked[1:] if search.at(start).shift_mm(ranked[0]) > 5 and search.overlap(start) > 0.3
+            start
+            for start in ranked[1:]
+            if search.at(start).shift_mm(ranked[0]) > OTHER_START_MM and search.overlap(start) > LEAST_OVERLAP
         ]
         found = min([found, *map(search.refined, others[:1])], key=lambda fit: fit.misfit_mm)
     if here.outside > OUTSIDE_SHARE:
@@ -143,7 +152,8 @@ def _best_place(search: Search, starts: list[Array], shows_skin: bool) -> Fit:
         body = search.body.holding(search.body.data.astype(np.float32))
         is_round = unfixed_parameters(body, np.ones_like(search.body.data))
         return here if is_round or found.eccentricity_mm > here.eccentricity_mm + 1 else found
-    return found if found.misfit_mm < here.misfit_mm + (1 if emission.trues > SURE_TRUES else -0.5) else here
+    allowed_mm = WORSE_IF_SURE_MM if emission.trues > SURE_TRUES else -BETTER_IF_UNSURE_MM
+    return found if found.misfit_mm < here.misfit_mm + allowed_mm else here
 
 
 def _flipped(search: Search, to_beat_mm: float) -> tuple[float, str]:

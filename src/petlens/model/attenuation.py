@@ -7,12 +7,11 @@ import numpy as np
 
 from petlens.core.compute import Array
 from petlens.core.scanner import Scanner
-from petlens.core.volume import Volume
+from petlens.core.volume import MM_PER_CM, Volume
 from petlens.imaging.resampling import resample_once
 from petlens.operators.lines import LineGrid
 from petlens.operators.moving import regrid
 
-MM_PER_CM = 10.0
 OPAQUE = 20.0  # mean free paths. Nothing is counted through more, and dividing by it stays safe
 SLOPE_STEP, MOST_SLOPES = 0.1, 25  # a step moves a line by 1 cm at the edge of a head
 

@@ -18,9 +18,8 @@ from petlens.core.bore import Bore
 from petlens.core.compute import Array, each, kernel, shares
 from petlens.core.poses import move
 from petlens.core.scanner import Scanner
-from petlens.core.volume import FWHM_PER_SIGMA, Grid, Volume
+from petlens.core.volume import FWHM_PER_SIGMA, MM_PER_CM, Grid, Volume
 from petlens.imaging.resampling import resample
-from petlens.model.attenuation import MM_PER_CM
 from petlens.operators.lines import LineGrid
 
 AZIMUTHS, ELEVATION_STEP_RAD = 48, 0.17  # of the net: scatter varies over 100 mm or more

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import ndimage
 
 from petlens.core.compute import Array, each
-from petlens.core.volume import WATER_PER_CM, Grid, Volume
+from petlens.core.volume import MATTER_PER_CM, WATER_PER_CM, Grid, Volume
 from petlens.imaging.resampling import resample, resample_once, smooth
 from petlens.model.em import Schedule, osem
 from petlens.model.field import image_grid
@@ -81,7 +81,7 @@ class Tails:
         assert model.mumap is not None and model.head is not None
         wide = Grid.centred(tuple(np.array(grid.shape) + 8), grid.voxel_mm[0], grid.centre_mm)
         active = ndimage.binary_erosion(resample(model.head, wide).data > 0.5, iterations=2)
-        shadow = ndimage.binary_dilation((resample_once(model.mumap, wide).data > 0.02) | active)
+        shadow = ndimage.binary_dilation((resample_once(model.mumap, wide).data > MATTER_PER_CM) | active)
 
         def in_tails(terms: "Terms") -> Array:
             along, toward = terms.ends_mm - terms.starts_mm, wide.centre_mm.astype("f4")[:, None] - terms.starts_mm
@@ -145,7 +145,9 @@ def with_scatter(model: "SystemModel", blocks: Array, like: "SystemModel | None"
 
 def _in_matter(model: "SystemModel", image: Volume) -> Volume:
     assert model.mumap is not None
-    return image.holding(image.data * ndimage.binary_dilation(resample_once(model.mumap, image.grid).data > 0.01))
+    return image.holding(
+        image.data * ndimage.binary_dilation(resample_once(model.mumap, image.grid).data > MATTER_PER_CM / 2)
+    )
 
 
 def _fitted(

@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from petlens.auditing.scores import MOST_FINDINGS, POWER
+from petlens.auditing.scores import FAMILY_ERROR, MOST_FINDINGS, POWER
+from petlens.core.compute import Array
+from petlens.core.poses import move
 from petlens.core.volume import Volume
 from petlens.report.content import Column, Layer, Section, Table, Target, plural
 from petlens.report.image import frame_control
@@ -60,14 +62,13 @@ def _of_findings(findings: pd.DataFrame, frames: pd.DataFrame) -> str:
 
 def _of_spots(spots: Spots) -> list[str]:
     """A sentence for each place, over all frames."""
-    verdicts: dict[str, list[str]] = {}
-    for spot in spots:
-        verdicts.setdefault(_place(spot), []).append(spot["verdict"])
+    count = sum(spot["frame_start"] == spots[0]["frame_start"] for spot in spots)  # each frame lists them all, in order
+    verdicts = [(_place(spots[number]), [spot["verdict"] for spot in spots[number::count]]) for number in range(count)]
     return [
         f"The spot at {place} is "
-        + ", ".join(word + f" in {plural(count, 'frame')}" * (len(own) > 1) for word, count in Counter(own).items())
+        + ", ".join(word + f" in {plural(times, 'frame')}" * (len(own) > 1) for word, times in Counter(own).items())
         + "."
-        for place, own in verdicts.items()
+        for place, own in verdicts
     ]
 
 
@@ -97,8 +98,12 @@ def audit_section(
     spots: Spots,
     shift_mm: float | None,
     facts: Mapping[str, str],
+    to_scan: Array,
 ) -> Section:
-    """`shift_mm` is None unless the image was misregistered. `image` is the frame with the highest score."""
+    """`shift_mm` is None unless the image was misregistered. `image` is the frame with the highest score.
+
+    Spots are in the space of the image as it was given, which `to_scan` takes to that of the viewer.
+    """
     section = Section("Audit", _verdict(findings, frames, spots, shift_mm))
     series, title = z, "The image"
     if len(frames) > 1:
@@ -109,9 +114,9 @@ def audit_section(
     section.text = [
         (
             "The z map tests, at each point, whether the raw data hold more (positive) or less (negative) than the "
-            f"image shows in a small ball. Findings exceed |z| = {threshold:.1f}, which chance does in under one scan "
-            "in twenty. The image's scale, its smoothing and smooth errors across the head are allowed for. No finding "
-            "does not prove a feature real: name a spot to learn whether the data could tell."
+            f"image shows in a small ball. Findings exceed |z| = {threshold:.1f}, which chance does in under "
+            f"{FAMILY_ERROR:.0%} of scans. The image's scale, its smoothing and smooth errors across the head are "
+            "allowed for. No finding does not prove a feature real: name a spot to learn whether the data could tell."
         )
     ]
     reach = float(np.ceil(threshold + 1))
@@ -150,11 +155,12 @@ def audit_section(
             *scores,
             Column("detectable", "Least error the data reveal", ".0%", "the image is empty there"),
         ]
-        section.tables.append(Table("The spots that you named.", named, columns, targets=_targets(named, frames)))
+        aligned = named.assign(**dict(zip("xyz", move(to_scan, named[["x", "y", "z"]].to_numpy()).T)))
+        section.tables.append(Table("The spots that you named.", named, columns, targets=_targets(aligned, frames)))
     section.methods = (
         "The image was tested against the list-mode data by a score test for a local change at each voxel, "
         "standardised by its Fisher information (Merabet et al. 2024), after fitting scale, smoothing, position "
-        "and smooth bias. The family-wise error was held at 5% by Bonferroni's method. Sizes and their intervals are "
-        f"conditional on that selection. {corrections(facts)}"
+        f"and smooth bias. The family-wise error was held at {FAMILY_ERROR:.0%} by Bonferroni's method. Sizes and "
+        f"their intervals are conditional on that selection. {corrections(facts)}"
     )
     return section

@@ -8,6 +8,7 @@ import pandas as pd
 
 from petlens.detectability.plan import Plan
 from petlens.detectability.protocol import Protocol
+from petlens.detectability.summary import typical
 from petlens.report.content import Chart, Panel, Section, Series, count_text, listed, percent, value_text
 from petlens.report.detectability import (
     BOUND_COLUMNS,
@@ -18,13 +19,14 @@ from petlens.report.detectability import (
     dose_control,
     stepped_table,
 )
-from petlens.report.headlines import typical
 
 ByDose = Mapping[str, Sequence[pd.DataFrame]]  # each scanner's rows, at each position of the dose control
 
 
 def _verdict(by_dose: ByDose, step: int, plan: Plan, protocol: Protocol | None) -> str:
     tables = {name: steps[step] for name, steps in by_dose.items()}
+    if any(np.isnan(typical(table, "standard_error")) for table in tables.values()):
+        return "These regions hold no activity that every scanner sees, so there is nothing to compare."
     ranked = sorted(tables, key=lambda name: typical(tables[name], "standard_error"))
     errors = [
         f"{percent(typical(tables[name], 'standard_error'))} on {name}"

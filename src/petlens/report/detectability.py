@@ -13,6 +13,7 @@ from petlens.core.scanner import Scanner
 from petlens.core.volume import Volume
 from petlens.detectability.plan import Plan
 from petlens.detectability.protocol import Protocol
+from petlens.detectability.summary import OF_WHOLE_REGIONS, summarised, typical
 from petlens.detectability.tables import STEP_FACTORS
 from petlens.report.content import (
     Chart,
@@ -29,12 +30,14 @@ from petlens.report.content import (
     listed,
     value_text,
 )
-from petlens.report.headlines import headline, summarised, typical
+from petlens.report.headlines import headline
 from petlens.report.slices import OFF_MIDLINE_MM, slices
 
 PLANNED = int(np.flatnonzero(STEP_FACTORS == 1)[0])
 NAMED_CURVES = 3
+MOST_ROWS = 300  # of one table or chart, so that a fine atlas does not make a page of tens of MB
 OUTGROWN, UNSEEN = "randoms would outgrow any dose", "no change of any size would be found"
+CARRIED = ("name", "information", "sub_information")  # beside a table's own columns, for the reason of an n/a
 NAME, VOLUME = Column("name", "Region"), Column("volume_ml", "Volume, ml", ".1f")
 # A table shows those of its columns that the result has. The first is the one to plan by.
 STUDY_COLUMNS = [
@@ -78,12 +81,11 @@ RISK_COLUMNS = [
     Column("effect_activity", "Activity", ".2f"),
     Column("effect_position", "Position", ".2f"),
 ]
-OF_WHOLE_REGIONS = ("region_", "effect_", "bias_", "measur", "standard_", "subjects_", "enough_")
 
 
 def reason(plan: Plan, row: Mapping[Any, Any], column: Column) -> str | None:
     if "information" not in row or pd.isna(row["information"]):
-        return "none of those regions has a value"
+        return "half or more of those regions have no value"
     if not row["information"] > 0:
         return "the region holds no activity that the scanner sees"
     if pd.isna(row["sub_information"]) and not column.key.startswith(OF_WHOLE_REGIONS):
@@ -91,18 +93,29 @@ def reason(plan: Plan, row: Mapping[Any, Any], column: Column) -> str | None:
     return None
 
 
+def _listed(planned: pd.DataFrame) -> pd.Index:
+    """The rows that a page has room for: those in the headlines first, and of them the largest."""
+    return planned.nlargest(MOST_ROWS, ["in_headlines", "volume_ml"]).index.sort_values()
+
+
 def stepped_table(caption: str, steps: Sequence[pd.DataFrame], columns: Sequence[Column], plan: Plan) -> Table:
     """With the row that the headlines quote on top, and the regions that it leaves out set aside."""
-    planned, count = steps[PLANNED], len(summarised(steps[PLANNED]))
+    kept, count = _listed(steps[PLANNED]), len(summarised(steps[PLANNED]))
+    planned = steps[PLANNED].loc[kept]
+    if len(kept) < len(steps[PLANNED]):
+        caption += f" These are {len(kept)} of the largest regions; regions.tsv has all {len(steps[PLANNED])}."
     targets = [Target((row,)) for row in planned.index.tolist()]
     styles = ["" if counted else "aside" for counted in planned["in_headlines"]]
-    if count > 1:
+    if count == 1:
+        steps = [rows.loc[kept] for rows in steps]
+    else:
 
         def topped(rows: pd.DataFrame) -> pd.DataFrame:
             medians: dict[str, Any] = {each.key: typical(rows, each.key) for each in (*columns, VOLUME)}
-            if "bias_uncorrected" in medians:
+            if medians.get("bias_uncorrected", np.nan) >= 0:
                 medians["bias_uncorrected"] = "±" + value_text(medians["bias_uncorrected"], "percent")
-            return pd.DataFrame([{"name": f"Typical: the median of {count}", **medians}, *rows.to_dict("records")])
+            top = {"name": f"Typical: the median of {count}", **medians}
+            return pd.DataFrame([top, *rows.loc[kept, [*medians, *CARRIED]].to_dict("records")])
 
         steps, targets, styles = list(map(topped, steps)), [Target(), *targets], ["typical", *styles]
     return Table(caption, steps[PLANNED], [NAME, *columns, VOLUME], steps, targets, styles, partial(reason, plan))
@@ -133,10 +146,11 @@ def _chart(name: str, steps: Sequence[pd.DataFrame], column: Column, protocol: P
     if (shown := summarised(planned).dropna(subset=column.key)).empty:
         return []
     values, is_share = np.array([rows[column.key] for rows in steps]).T, column.format == "percent"
-    worst = shown.nlargest(NAMED_CURVES, [column.key, "standard_error"]).index
+    worst, kept = shown.nlargest(NAMED_CURVES, [column.key, "standard_error"]).index, _listed(planned)
     series = [
         Series(label, doses, own * (100 if is_share else 1), region=row, named=row in worst, faint=row in shown.index)
         for row, label, own in zip(planned.index.tolist(), planned["name"], values)
+        if row in kept or row in worst
     ]
     caption = (
         f"{column.title} against dose, on {planned['scanner'].iloc[0]}. The regions that you choose are named, or else "
@@ -150,7 +164,7 @@ def weakest_figure(figures: list[Figure], regions: Regions, information: Array, 
     layers, places_mm = [], []
     for number, (value, change) in enumerate(zip(information[:3], changes.T), 1):
         strongest, top = int(np.abs(change).argmax()), float(np.abs(change).max())
-        title = f"{number}: mostly {regions.names[strongest][:40]} (information {value_text(value, '.2g')})"
+        title = f"{number}: mostly {regions.distinct_names[strongest][:40]} (information {value_text(value, '.2g')})"
         layers.append(Layer(title, regions.paint(change + 1e-9), "change", -top, top, "coolwarm", ".0%", masked=True))
         places_mm.append(regions.labels.grid.to_mm(regions.voxels[strongest])[len(regions.voxels[strongest]) // 2])
     caption = (
@@ -203,6 +217,7 @@ def detect_section(
     protocol: Protocol | None,
     scanners: Sequence[Scanner],
     asked: bool,
+    has_map: bool,
 ) -> Section:
     """`steps` are the first scanner's rows at each of `STEP_FACTORS`, with the regions' numbers as their index."""
     scanner, verdicts = scanners[0], []
@@ -220,7 +235,8 @@ def detect_section(
         "readers do worse.",
         "Plan by the first column of the table that asks your question. The dose control moves every value that "
         "depends on the dose, the headline too; what is needed does not. Regions in italics are not in the headline. "
-        "Choose a row to go to its region, or a heading to sort.",
+        "A median leaves out the regions that are too small for its column. Choose a row to go to its region, or a "
+        "heading to sort.",
     ]
     _add_map(section, steps, contrasts, plan)
     if plan.spread is not None:
@@ -233,10 +249,12 @@ def detect_section(
         )
     }
     timing = "" if scanner.tof_fwhm_ps is None else ", with time of flight"
+    attenuation = "attenuation" if has_map else "the attenuation of a head of water"
+    losses = ["single scatter (Watson 2000)"] * (plan.scatter_fraction > 0) + ["randoms"] * (plan.randoms_fraction > 0)
     section.methods = (
         "Regional detectability was computed from the Poisson Fisher information (Merabet et al. 2024) of "
         f"{count_text(plan.events)} prompts on the {scanner.name} geometry{timing}, with "
-        "attenuation, single scatter (Watson 2000), randoms and detector blur. Hidden contrast is the increase in "
+        f"{listed([attenuation, *losses, 'detector blur'])}. Hidden contrast is the increase in "
         f"a {plan.subregion_ml:g} ml subregion at which the exact smooth risk equals {plan.risk:g}. "
         "Standard errors are from the inverse of the regions' information matrix."
     )

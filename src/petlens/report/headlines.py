@@ -10,18 +10,8 @@ from petlens.core.isotopes import MINUTE_S
 from petlens.core.tissues import GREY
 from petlens.detectability.plan import Plan
 from petlens.detectability.protocol import Protocol
+from petlens.detectability.summary import summarised, typical
 from petlens.report.content import count_text, percent, value_text
-
-
-def summarised(table: pd.DataFrame) -> pd.DataFrame:
-    return table[table["in_headlines"] == 1]
-
-
-def typical(table: pd.DataFrame, column: str) -> float:
-    """The median size over the regions that the headlines are for. Subjects are rounded up."""
-    known = summarised(table)[column].dropna()
-    middle = float(known.abs().median()) if len(known) else np.nan
-    return float(np.ceil(middle)) if column.startswith("subjects_needed") else middle
 
 
 def _worst(table: pd.DataFrame, column: str, plan: Plan) -> pd.Series | None:
@@ -33,11 +23,9 @@ def _worst(table: pd.DataFrame, column: str, plan: Plan) -> pd.Series | None:
 
 def _at_worst(table: pd.DataFrame, column: str, plan: Plan, text: Callable[[float], str] = percent) -> str:
     worst = _worst(table, column, plan)
-    return (
-        ""
-        if worst is None or worst[column] == typical(table, column)
-        else f" ({text(worst[column])} in {worst['name']})"
-    )
+    if worst is None or not abs(worst[column]) > typical(table, column):
+        return ""
+    return f" ({text(worst[column])} in {worst['name']})"
 
 
 def _scan(table: pd.DataFrame, protocol: Protocol | None, factor: float) -> str:
@@ -53,7 +41,7 @@ def _scan(table: pd.DataFrame, protocol: Protocol | None, factor: float) -> str:
 
 def _study(table: pd.DataFrame, plan: Plan, region: str, change: str) -> str:
     if np.isnan(subjects := typical(table, "subjects_needed")):
-        return f"No study of any size would find {change} in {region}."
+        return f"A study would need over a million subjects to find {change} in {region}."
     design = "in each of two groups" if plan.test_retest is None else "scanned twice"
     enough = f"{count_text(typical(table, 'enough_events'))} prompts"
     if "enough_dose_mbq" in table:
@@ -70,6 +58,8 @@ def _bound(table: pd.DataFrame, plan: Plan, region: str) -> str:
     column, where = "detectable_contrast", f"{plan.subregion_ml:g} ml of {region}"
     if np.isnan(typical(table, column)):
         column, where = "region_detectable_contrast", region
+    if np.isnan(typical(table, column)):
+        return f"Even an ideal reader would find no increase, however large, in {region}."
     found = (
         f"Even an ideal reader needs an increase of {percent(typical(table, column))} in {where}"
         f"{_at_worst(table, column, plan)} to find it with {plan.power:.0%} power."
@@ -81,21 +71,26 @@ def _bound(table: pd.DataFrame, plan: Plan, region: str) -> str:
 def _motion(table: pd.DataFrame, plan: Plan, region: str) -> str:
     bias, kept = typical(table, "bias_uncorrected"), typical(table, "dose_kept")
     worst = _at_worst(table, "bias_uncorrected", plan, partial(percent, sign="+"))
-    if not summarised(table)["bias_uncorrected"].abs().max() >= 0.0005:
-        return "Left uncorrected, the motion would change no region's mean."
+    if np.isnan(bias):
+        return ""
+    if summarised(table)["bias_uncorrected"].abs().max() < 0.0005:  # it would print as 0.0%
+        return "Left uncorrected, the motion would change none of these regions' means."
     cost = f"Left uncorrected, the motion would bias the mean of {region} by {percent(bias)}{worst}."
-    if not kept < 0.995:
+    if np.isnan(kept):
+        return cost
+    if kept >= 0.995:
         return f"{cost} It would lose hardly any information, but no dose makes up for a bias."
     return f"{cost} It would also lose {1 - kept:.0%} of the information. More dose makes up for that, not for bias."
 
 
 def _scope(table: pd.DataFrame, plan: Plan, asked: bool) -> str:
     shown = summarised(table)
-    kind = "that you chose" if asked else "of grey matter" if shown["tissue"].isin(GREY).all() else "that are active"
+    kind = " that you chose" if asked else " of grey matter" if shown["tissue"].isin(GREY).all() else " that are active"
+    kind *= asked or len(shown) < len(table)
     others = "" if len(shown) == len(table) else f", and leave out the {len(table) - len(shown)} others"
     specks = 0 < (shown["volume_ml"] < plan.subregion_ml).sum() < len(shown)
     worst = f" The worst is named among those of {plan.subregion_ml:g} ml or more." * bool(specks)
-    regions = f"These figures are medians of the {len(shown)} regions {kind}{others}.{worst} " * (len(table) > 1)
+    regions = f"These figures are medians of the {len(shown)} regions{kind}{others}.{worst} " * (len(table) > 1)
     spread = ", nor for differences between subjects" if plan.spread is None else ""
     return f"{regions}There is no allowance for errors of labels, poses or calibration{spread}."
 

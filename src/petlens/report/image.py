@@ -86,6 +86,7 @@ def _methods(sidecar: Mapping[str, Any], facts: Mapping[str, str], voxel_mm: flo
 
 
 def _display_fwhm_mm(prompts: float) -> int:
+    """4 mm at 30 million prompts. It goes as prompts^(−1/5), the usual rule for the width of a smoother."""
     return round(float(np.clip(4 * (3e7 / max(prompts, 1)) ** 0.2, 2, 10)))
 
 

@@ -42,8 +42,8 @@ def corrections(facts: Mapping[str, str]) -> str:
         bodies = ["the head", *["the bed and coils"] * ("Hardware" in facts)]
         sentences.append(
             f"Attenuation was that of {listed(bodies)}. Scatter was a single-scatter simulation (Watson 2000) of "
-            f"{listed([*bodies, 'the body outside the scanner'])}, with an allowance for double scatter, scaled to the "
-            "lines that miss the head."
+            f"{listed([*bodies, 'whatever of the map lay beyond the scanner'])}, with an allowance for double scatter, "
+            "scaled to the lines that miss the head."
         )
     if "Motion" in facts:
         sentences.append(

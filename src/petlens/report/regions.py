@@ -17,11 +17,13 @@ LARGE_ML = 3.0  # a curve that is shown first is of a region this large, so that
 MOST_NAMED = 5
 METHODS = (
     " Regional activities were fitted to the events by maximum likelihood, with the scanner's blur in the model and "
-    "the unlabelled tissue as free patches, which corrects them for partial volume. Their errors are from the Fisher "
-    "information, with allowances for the labels' place, the blur and the model. Asymmetries were tested with Holm's "
-    "correction."
+    "the unlabelled tissue as patches, which are fitted too under a weak prior. That corrects them for partial volume. "
+    "Their errors are from the Fisher information, with allowances for the labels' place, the blur and the model."
 )
-UNFITTED, NO_REFERENCE = "the frame holds no prompts to fit", "the reference has no activity in this frame"
+UNFITTED, NO_REFERENCE = (
+    "the frame holds no prompts to fit",
+    "the reference has no activity in this frame, or lies outside the image",
+)
 COLUMNS = [
     Column("name", "Region"),
     Column("activity", "Activity", ".3g", UNFITTED),
@@ -31,6 +33,12 @@ COLUMNS = [
     Column("ratio_se", "± error", ".3f", NO_REFERENCE),
     Column("mean", "Image's mean", ".3g"),
     Column("volume_ml", "Volume, ml", ".1f"),
+]
+UNFITTED_COLUMNS = [
+    COLUMNS[0],
+    COLUMNS[-2],
+    Column("mean_ratio", "Ratio to the reference", ".3f", NO_REFERENCE),
+    COLUMNS[-1],
 ]
 PAIR_COLUMNS = [
     Column("lower", "Lower side"),
@@ -44,7 +52,9 @@ PAIR_COLUMNS = [
 
 def _asymmetry_verdict(pairs: pd.DataFrame) -> str:
     if not (tested := pairs["p"].count()):
-        return " The counts are too few to compare left with right." if len(pairs) else ""
+        return (
+            " Left and right cannot be compared: every pair is too faint, or outside the image." if len(pairs) else ""
+        )
     found = pairs[pairs["p"] < FALSE_POSITIVES].sort_values("z", key=abs, ascending=False)
     if found.empty:
         return f" Of {plural(tested, 'left-right pair')}, none differs beyond its error."
@@ -62,7 +72,7 @@ def _reason(row: Mapping[Any, Any], column: Column) -> str | None:
         return "the scanner did not count during this frame"
     if pd.isna(row["mean"]):
         return "the region lies mostly outside the image"
-    return UNFITTED if pd.isna(row.get("activity")) else None
+    return UNFITTED if column.key != "mean_ratio" and pd.isna(row.get("activity")) else None
 
 
 def frames_of(table: pd.DataFrame) -> list[pd.DataFrame]:
@@ -75,7 +85,7 @@ def frames_of(table: pd.DataFrame) -> list[pd.DataFrame]:
 def add_values(section: Section, frames: list[pd.DataFrame], regions: int, unit: str, fitted: bool) -> None:
     """Without an attenuation map nothing is `fitted`, and there are only the image's means."""
     shown = frames[section.control.start if section.control else 0]
-    columns = [each for each in COLUMNS if each.key in shown and (fitted or each.key in ("name", "mean", "volume_ml"))]
+    columns = [each for each in (COLUMNS if fitted else UNFITTED_COLUMNS) if each.key in shown]
     caption = (
         f"Regional values{' in the frame shown' * (len(frames) > 1)}, in {unit}. Choose a row to go to its region."
     )
@@ -95,8 +105,11 @@ def add_asymmetry(section: Section, pairs: pd.DataFrame, names: list[str]) -> No
     pairs = pairs.assign(lower=pairs["left"].where(pairs["z"] < 0, pairs["right"]), deficit=2 * size / (2 + size))
     section.verdict += _asymmetry_verdict(pairs)
     if len(tested := pairs.dropna(subset="z").sort_values("z", key=abs, ascending=False)):
+        section.methods += " Asymmetries were tested with Holm's correction."
         caption = "Left against right, over the whole window. Asymmetry is 2 (left − right) / (left + right)."
-        caption += f" {len(pairs) - len(tested)} pairs have too little activity to test." * (len(tested) < len(pairs))
+        caption += f" Too faint to test, or outside the image: {plural(len(pairs) - len(tested), 'pair')}." * (
+            len(tested) < len(pairs)
+        )
         sides = [(row.left, row.right)[:: 1 if row.z < 0 else -1] for row in tested.itertuples()]
         targets = [Target(tuple(map(names.index, both))) for both in sides]
         section.tables.append(Table(caption, tested, PAIR_COLUMNS, targets=targets))

@@ -1,6 +1,6 @@
 """A run's settings, as words."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from petlens.report.content import count_text, listed, value_text
@@ -48,6 +48,7 @@ SHARES = (
     "scatter_fraction",
     "test_retest",
 )
+REGRESSIONS = ("linear", "rbf", "safe")
 NONE_AT_ZERO = ("psf_mm", "smooth_mm")
 
 
@@ -64,6 +65,13 @@ def _words(key: str, value: Any) -> str:
     return (
         f"{100 * value:.3g}%" if key in SHARES else count_text(value) if key == "events" else value_text(value, ".5g")
     )
+
+
+def in_effect(settings: Mapping[str, Any], inputs: Collection[str]) -> dict[str, Any]:
+    """Without the settings for an input that was not among the `inputs`, or for a method that was not used."""
+    idle = {"align_mumap": "mumap" not in inputs, "align_labels": "labels" not in inputs}
+    idle["surrogate"] = settings.get("method") not in REGRESSIONS
+    return {key: value for key, value in settings.items() if not idle.get(key)}
 
 
 def in_words(settings: Mapping[str, Any]) -> dict[str, str]:

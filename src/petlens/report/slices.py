@@ -77,7 +77,7 @@ def slices(
                 for x, side, letter in ((0.01, "left", left), (0.99, "right", right)):
                     panel.text(x, 0.98, letter, transform=panel.transAxes, ha=side, va="top", color="white")
                 panel.set(facecolor="black", xticks=[], yticks=[], anchor="N")
-            axes[1].set_title(textwrap.fill(layer.title, TITLE_LETTERS))
+            axes[0].set_title(textwrap.fill(layer.title, TITLE_LETTERS), loc="left")
             ticks = FuncFormatter(lambda value, _, how=layer.format: value_text(value, how))
             axes[0].figure.colorbar(
                 shown, ax=axes, location="bottom", shrink=0.6, format=ticks, ticks=MaxNLocator(3), label=layer.unit

@@ -5,10 +5,12 @@ from dataclasses import replace
 import numpy as np
 
 from petlens.core.poses import LEVERS_MM, Poses
+from petlens.core.volume import SIGMA_PER_MAD
 from petlens.tracking.clock import reference_change
 from petlens.tracking.regression import during
 from petlens.tracking.tracker import Track
 
+OUTLIER_ERRORS = 3.0  # a given pose that is further than this from the track is doubted by the excess
 LEAST_ERROR_MM = 0.1  # no registration of MR volumes does better
 
 
@@ -25,7 +27,7 @@ def join(track: Track, path: Poses, given: Poses) -> Track:
     measured, path = (poses.composed(np.eye(4), change) for poses in (track.measured, path))
     assert measured.covariance is not None and measured.tracked is not None
     apart = np.abs(during(edges_s, path.parameters, given) - given.parameters)
-    error = np.maximum(1.5 * np.median(apart[seen], axis=0), LEAST_ERROR_MM / LEVERS_MM)
+    error = np.maximum(SIGMA_PER_MAD * np.median(apart[seen], axis=0), LEAST_ERROR_MM / LEVERS_MM)
     information = np.linalg.inv(measured.covariance) * measured.tracked[:, None, None]
     pull, own = (information @ measured.parameters[..., None])[..., 0], information.copy()
     known, stops_s = measured.tracked.copy(), given.onset_s + given.duration_s.clip(1e-3)
@@ -38,7 +40,7 @@ def join(track: Track, path: Poses, given: Poses) -> Track:
         # A row is a mean over its ticks, so it moves them together and leaves the motion within it alone.
         overlap_s = np.minimum(edges_s[ticks + 1], stop_s) - np.maximum(edges_s[ticks], start_s)
         within = path.parameters[ticks] - np.average(path.parameters[ticks], axis=0, weights=overlap_s)
-        variance = error**2 + within.var(0) + np.maximum(apart[row] - 3 * error, 0) ** 2 * seen[row]
+        variance = error**2 + within.var(0) + np.maximum(apart[row] - OUTLIER_ERRORS * error, 0) ** 2 * seen[row]
         weights = overlap_s[:, None] / (stop_s - start_s) / variance
         information[ticks] += weights[:, None] * np.eye(6)
         pull[ticks] += weights * (given.parameters[row] + within)

@@ -44,7 +44,7 @@ def _ball_at(point_mm: Array, volume_ml: float) -> Volume:
 
 def _region_at(regions: Regions, point_mm: Array) -> str | None:
     apart_mm = [np.linalg.norm(regions.labels.grid.to_mm(voxels) - point_mm, axis=1).min() for voxels in regions.voxels]
-    return regions.names[int(np.argmin(apart_mm))] if min(apart_mm) < NEAREST_REGION_MM else None
+    return regions.distinct_names[int(np.argmin(apart_mm))] if min(apart_mm) < NEAREST_REGION_MM else None
 
 
 def _windows_shown(
@@ -183,6 +183,7 @@ def audit(
         spread=found.spread,
         image=found.image,
         regions=regions,
+        to_scan=series.placement.matrix,
         remarks=corrections.notes + judge.notes + inputs.notes,
         facts=facts,
         settings=settings,

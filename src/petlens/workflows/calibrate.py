@@ -15,6 +15,7 @@ from petlens.io.images.concentrations import as_concentration
 from petlens.io.outputs.folder import Stage
 from petlens.io.site_file import Site
 from petlens.judging.verdict import Judge
+from petlens.model.system import SystemModel
 from petlens.quantification.phantom import Level, relative_level, uniform_level
 from petlens.report import methods
 from petlens.report.content import Section
@@ -107,6 +108,8 @@ def calibrate(
     check_range("concentration", 1 if concentration is None else concentration, 1e-3, 1e9)
     inputs, judge, mounting = Inputs(), Judge.trusting(trust), None
     scan = inputs.any_scan(scan, site)
+    if image is not None and scan.files and (scan.axes_from or "").startswith("as given"):
+        raise InputError("`image` finds the axes, so leave `axes` out; say how the patient lay with `orientation`")
     windows = windows_of(scan, start_s, stop_s)[:1]
     supplied = Supplied(None, inputs.mumap(scan, mumap), align_mumap)
     if supplied.mumap is None:
@@ -117,8 +120,13 @@ def calibrate(
     )
     check_together(scan, supplied.mumap, Anatomy(), options)
     if image is not None:
-        vendor = as_concentration(inputs.image("image", image), scan.acquisition)
-        mounting = by_image(inputs.model(scan, norm, None), (start_s, stop_s), vendor)
+        vendor = inputs.image("image", image)
+        mounting = by_image(
+            SystemModel.of(scan, inputs.norm(scan, norm)),
+            (start_s, stop_s),
+            as_concentration(vendor, scan.acquisition, start_s),
+            holds_couch=bool(scan.acquisition.bed_mm) and not vendor.is_dicom,
+        )
         scan = mounting.scan
     model = inputs.model(scan, norm, hardware)
     corrections = corrections_for(model, supplied, (start_s, stop_s), judge)

@@ -58,8 +58,7 @@ def _scanners(
 def _centred(head: Head, position_mm: Sequence[float]) -> Head:
     if len(position_mm) != 3 or not np.abs(position_mm).max() < 1000:
         raise InputError("`position_mm` must be x, y and z in mm")
-    centre_mm = np.average(head.regions.centroids_mm, axis=0, weights=head.regions.volumes_ml)
-    return head.moved(translation(np.array(position_mm) - centre_mm))
+    return head.moved(translation(np.array(position_mm) - head.regions.centre_mm))
 
 
 def _check_in_view(head: Head, chosen: Array | None, scanner: Scanner) -> None:
@@ -130,9 +129,18 @@ def detect(
     """
     given = {"scatter_fraction": scatter_fraction, "randoms_fraction": randoms_fraction}
     fractions: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
-    question = risk, power, false_positives, contrast, subregion_ml, beta, directions, between_subject, test_retest
-    plan = replace(
-        Plan(1 if events is None else events, Plan.scatter_fraction, Plan.randoms_fraction, *question), **fractions
+    plan = Plan(
+        1 if events is None else events,
+        risk=risk,
+        power=power,
+        false_positives=false_positives,
+        contrast=contrast,
+        subregion_ml=subregion_ml,
+        beta=beta,
+        directions=directions,
+        between_subject=between_subject,
+        test_retest=test_retest,
+        **fractions,
     )
     if events is not None and sensitivity_cps_per_kbq is not None:
         raise InputError("`events` takes the place of a protocol, so it cannot go with `sensitivity_cps_per_kbq`")
@@ -160,9 +168,9 @@ def detect(
         "fwhm_mm": [each.fwhm_mm for each in scanners],
         "sensitivity_cps_per_kbq": protocol and [each.sensitivity_cps_per_kbq for each in scanners],
         "tracer": tracer,
-        "tof": tof,
+        "tof": tof and any(each.tof_fwhm_ps for each in scanners),
         "position_mm": position_mm,
         "regions": regions or None,
     }
     result = DetectResult.of([analyse(head, *each) for each in zip(models, plans)], chosen, protocol)
-    return replace(result, remarks=inputs.notes, settings=settings, sources=inputs.sources)
+    return replace(result, remarks=inputs.notes, settings=settings, sources=inputs.sources, has_map=mumap is not None)

@@ -71,7 +71,9 @@ def _details(scan: Scan) -> dict[str, str]:
     per_s = np.bincount(scan.start_ms // 1000, scan.prompts)
     return {
         "format": scan.format,
-        "axes": f"{scan.axes}: {scan.axes_from}" if scan.axes_from else "not known; see calibrate --image",
+        "axes": f"{scan.axes}: {scan.axes_from}"
+        if scan.axes_from
+        else "not known; calibrate finds them from a vendor's image",
         "detectors": f"{scanner.live.sum():,}, at {scanner.radius_mm:.0f} mm radius, over {high_mm - low_mm:.0f} mm",
         "timing": f"{timing or 'no time of flight'}; a window of {scanner.window_ns:.3g} ns",
         "energies": "{:.0f} to {:.0f} keV".format(*scanner.energy_window_kev),

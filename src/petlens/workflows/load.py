@@ -11,10 +11,11 @@ import numpy as np
 from petlens.core.errors import InputError
 from petlens.core.poses import brain_points_mm
 from petlens.core.regions import Regions
+from petlens.core.volume import Volume
 from petlens.detectability.plan import Plan
 from petlens.detectability.protocol import Protocol
 from petlens.io import site_file
-from petlens.io.images.nifti import open_image, read_nifti
+from petlens.io.images.nifti import open_image, read_nifti, voxels_of
 from petlens.io.images.sidecars import read_json
 from petlens.io.images.volumes import read_image
 from petlens.io.outputs import stir
@@ -68,6 +69,12 @@ def _motion(stage: _Stage) -> MotionResult:
     )
 
 
+def _as_saved(path: Path) -> Volume:
+    """A series keeps its fourth axis, even if it has one frame."""
+    image, grid = open_image(path)
+    return Volume(voxels_of(image, path), grid.affine)
+
+
 def _recon(stage: _Stage) -> ReconResult:
     stem = "pet" if "pet.json" in stage.files else "nac_pet"
     sidecar, labels = stage.read(f"{stem}.json", read_json), stage.read("aligned_labels.nii.gz", read_nifti)
@@ -78,9 +85,7 @@ def _recon(stage: _Stage) -> ReconResult:
         )
     if windows_s is None:
         raise ValueError("the frames have no times")
-    image, before = (
-        stage.read(f"{name}.nii.gz", partial(read_nifti, dynamic=True)) for name in (stem, f"uncorrected_{stem}")
-    )
+    image, before = (stage.read(f"{name}.nii.gz", _as_saved) for name in (stem, f"uncorrected_{stem}"))
     mumap, strains = stage.read(ALIGNED_MUMAP, read_nifti), stage.summary.get("strains", {})
     result = ReconResult(image, windows_s, sidecar, mumap, stage.options(ReconOptions), regions, before, strains)
     table, asymmetry, reference = (

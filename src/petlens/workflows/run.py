@@ -149,7 +149,18 @@ def run(
         compare=compare,
     )
     plan = Plan(
-        1, 0, 0, risk, power, false_positives, contrast, subregion_ml, beta, directions, between_subject, test_retest
+        events=1,  # the scan's own counts come later
+        scatter_fraction=0,
+        randoms_fraction=0,
+        risk=risk,
+        power=power,
+        false_positives=false_positives,
+        contrast=contrast,
+        subregion_ml=subregion_ml,
+        beta=beta,
+        directions=directions,
+        between_subject=between_subject,
+        test_retest=test_retest,
     )
     check_together(scan, head_map, anatomy, imaging)
 

@@ -40,6 +40,10 @@ class Image:
     unit: str = ""
     tube_kv: object = None
 
+    @property
+    def is_dicom(self) -> bool:
+        return bool(self.files and dicom_images.dicom_files(self.files[0]))
+
 
 def read_image(source: PathLike, acquisition: Acquisition | None = None, dynamic: bool = False) -> Image:
     """NIfTI, FreeSurfer, Interfile or DICOM, by its folder or any one of its files.

@@ -131,7 +131,7 @@ def _singles_cps(path: Path, layout: tuple[int, int], sample: int) -> Array:
 
 
 def read_rdf9(path: Path, axes: Axes | None, orientation: str | None, isotope: Isotope | None) -> Scan:
-    """Time counts from the start of the frame that the header names. A list may begin a little before it.
+    """Time counts from the start of the frame that the header names, or from the first time tag if that is later.
 
     The last three arguments are the user's, in place of what the file says.
     """
@@ -139,7 +139,7 @@ def read_rdf9(path: Path, axes: Axes | None, orientation: str | None, isotope: I
         _check(file, path)
         scanner, layout, acquisition = scanner_of(file), layout_of(file), _acquisition(file, path, isotope)
         first_ms, zero_ms = value(file, "ListHeader/firstTmAbsTimeStamp"), value(file, "AcqStats/frameStartCoincTStamp")
-        rows, last_ms = _index(file, path, first_ms)
+        (rows, last_ms), zero_ms = _index(file, path, first_ms), max(zero_ms, first_ms)
         samples = min(int(value(file, "SinglesHeader/numValidSamples")), limits.DURATION_S)
     if last_ms - zero_ms > limits.DURATION_S * 1000:
         raise InputError(f"{path} runs past the {limits.DURATION_S // 3600} h limit")

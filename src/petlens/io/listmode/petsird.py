@@ -1,5 +1,7 @@
 """PETSIRD list mode from version 0.7 on: an index of its time blocks, whose events are decoded on demand."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -41,15 +43,21 @@ class PetsirdScan(Scan):
     tof_mm: Array
     header: Any
 
-    def efficiency(self) -> Efficiency | None:
+    @contextmanager
+    def _reading_efficiencies(self) -> Iterator[None]:
         try:
-            return petsird_header.efficiency_of(self.header, self.scanner)[0]
+            yield
         except (ValueError, IndexError) as error:
             raise InputError(f"{self.path}: its efficiencies do not match its detectors ({error})") from error
 
+    def efficiency(self) -> Efficiency | None:
+        with self._reading_efficiencies():
+            return petsird_header.efficiency_of(self.header, self.scanner)[0]
+
     @cached_property
     def calibration(self) -> float | None:
-        return petsird_header.calibrated_efficiency(self.header, self.scanner)
+        with self._reading_efficiencies():
+            return petsird_header.calibrated_efficiency(self.header, self.scanner)
 
     def live_fractions(self, blocks: Array) -> Array | None:
         return self.rates.live_fractions(self.quantile_times_s(blocks, DEAD_TIME_SAMPLES))
@@ -184,5 +192,10 @@ def read_petsird(path: Path, axes: Axes | None, orientation: str | None, isotope
     )
     simulated = header.scanner.modelName.startswith("simulated ")
     scan = scan.with_axes(axes or USUAL_AXES, "as given" if axes else "those of a simulation" if simulated else None)
+    if not (axes or orientation or simulated):
+        scan.notes.append(
+            "The file does not say how the patient lay, so that is taken as head first and supine. If it was not, left "
+            "and right may be wrong: give `orientation`."
+        )
     scan.scanner = _with_limits(scan)
     return scan

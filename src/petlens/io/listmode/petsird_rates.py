@@ -54,6 +54,7 @@ def _by_module(types: Array, tables: list[list[Any]]) -> Array:
 
 
 def _live_by_detector(information: Any, block: Any) -> Array:
+    """All zero for a block that only holds a place."""
     types, given = petsird_header.module_types(information), block.aliveTimeFractions
     singles = given.singlesAliveTimeFractions or [[]] * len(types)
     live = [
@@ -63,6 +64,8 @@ def _live_by_detector(information: Any, block: Any) -> Array:
     named = vars(given)
     pairs = named.get("modulePairAliveTimeFractions") or named.get("moduleCoincidenceAliveTimeFractions") or []
     fractions = np.concatenate(live) * _by_module(types, pairs)[petsird_header.modules_of(types)[0]]
+    if not fractions.any():
+        return fractions
     if not 0 <= fractions.min() <= fractions.max() < 1.5 or np.median(fractions) < LEAST_LIVE:
         raise ValueError("these are no fractions")
     return fractions.clip(LEAST_LIVE)
@@ -81,7 +84,7 @@ class Rates:
         try:
             return by_detector(self.information, self.schema.read_block(self.path, block))
         except (ValueError, IndexError, AttributeError, TypeError) as error:
-            raise InputError(f"{self.path}: its {name} do not match its detectors") from error
+            raise InputError(f"{self.path}: its {name} are impossible, or do not match its detectors") from error
 
     def _filled(self, name: str) -> Array:
         """An empty list is one byte, and these blocks hold no more than two."""
@@ -105,5 +108,7 @@ class Rates:
             return None
         rows = np.searchsorted(blocks["stop_ms"], 1000 * times_s, "right").clip(max=len(blocks) - 1)
         rows, shares = np.unique(rows, return_counts=True)
-        losses = [self._read(block, _live_by_detector, "dead-time fractions") ** -2.0 for block in blocks[rows]]
-        return np.average(losses, axis=0, weights=shares) ** -0.5
+        live = np.array([self._read(block, _live_by_detector, "dead-time fractions") for block in blocks[rows]])
+        if not (given := live.any(1)).any():
+            return None
+        return np.average(live[given] ** -2.0, axis=0, weights=shares[given]) ** -0.5

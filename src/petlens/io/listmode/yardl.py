@@ -21,6 +21,7 @@ UNSIGNED = ("uint16", "uint32", "uint64", "size")
 SIGNED = ("int16", "int32", "int64", "date", "time", "datetime")  # the last two count ns
 ANY_RANK = -1
 MOST_TYPES, MOST_ITEMS, MOST_RANK = 20_000, 2_000_000, 16  # in a schema; in a list of records; of an array
+MOST_BYTES = 1 << 28  # of one text or array, so that a damaged length cannot fill the memory
 BYTES, VARINTS, SEQUENCE, UNION, REPEAT, COUNTED = range(6)  # the steps of `skip`
 
 
@@ -153,7 +154,9 @@ class Reader:
             case "null":
                 return None
             case "string":
-                return self._take(self.unsigned()).tobytes().decode(errors="replace")
+                if (size := self.unsigned()) > MOST_BYTES:
+                    raise ValueError("a text is too long")
+                return self._take(size).tobytes().decode(errors="replace")
             case "record":
                 return SimpleNamespace(**{name: self.read(part) for name, part in zip(type.names, type.parts)})
             case "union":
@@ -176,6 +179,8 @@ class Reader:
         """Items that are not numbers come as a flat list, whatever the shape."""
         if (size := math.prod(shape)) > len(self.data) - self.place:
             raise ValueError("the data end too soon")
+        if size * (8 if item.dtype is None else item.dtype.itemsize) > MOST_BYTES:
+            raise ValueError("an array is too large")
         if item.dtype is not None:
             values = np.frombuffer(self._take(size * item.dtype.itemsize).copy(), item.dtype)
             values = values.reshape(*shape, *values.shape[1:])

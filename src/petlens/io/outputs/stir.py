@@ -12,9 +12,8 @@ from pathlib import Path
 import numpy as np
 
 from petlens.core.compute import Array
-from petlens.core.volume import Grid, Volume
+from petlens.core.volume import MM_PER_CM, Grid, Volume
 
-MM_PER_CM = 10
 SPAN = 25  # ring differences in a segment. At the usual slopes, the scanner then has a radius of 80 cm
 SUBSETS, ITERATIONS = 21, 7
 START = """!INTERFILE :=

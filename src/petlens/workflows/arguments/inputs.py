@@ -157,15 +157,17 @@ class Inputs:
         self.sources["poses"] = file.files
         return poses
 
+    def norm(self, scan: Scan, source: NormLike | None) -> Norm | None:
+        if (source := companion(scan, "norm") if source is None else source) is None:
+            return None
+        norm = source if isinstance(source, Norm) else read_norm(source)
+        self.sources["norm"] = norm.files
+        return norm
+
     def model(self, scan: Scan, norm: NormLike | None, hardware: ImageLike | None) -> SystemModel:
         """What stays still. A scan that was given as a folder brings that folder's files for any left out."""
-        norm = companion(scan, "norm") if norm is None else norm
-        if norm is not None:
-            norm = norm if isinstance(norm, Norm) else read_norm(norm)
-            self.sources["norm"] = norm.files
-        return SystemModel.of(
-            scan, norm, self.attenuation("hardware", companion(scan, "hardware") if hardware is None else hardware)
-        )
+        hardware = companion(scan, "hardware") if hardware is None else hardware
+        return SystemModel.of(scan, self.norm(scan, norm), self.attenuation("hardware", hardware))
 
     def mumap(self, scan: Scan, source: ImageLike | None) -> Volume | None:
         return self.attenuation("mumap", companion(scan, "mumap") if source is None else source)

@@ -16,6 +16,7 @@ import numpy as np
 
 from petlens.core.errors import InputError
 from petlens.core.scan import Scan
+from petlens.detectability.summary import typical
 from petlens.io import injection
 from petlens.io.bids import BidsScan
 from petlens.io.images.mr import read_mr
@@ -25,7 +26,6 @@ from petlens.io.outputs.folder import FORMAT_VERSION, check_folder, write_atomic
 from petlens.io.outputs.ownership import check_own, checksums_by_age, is_inside, remove, sha256
 from petlens.io.scans import read_scan
 from petlens.judging.verdict import Contradiction
-from petlens.report.headlines import summarised
 from petlens.workflows.arguments.inputs import Inputs
 from petlens.workflows.results.planned import check_output
 from petlens.workflows.run import RunResult, run
@@ -152,13 +152,13 @@ def _simultaneous(scan: Scan, paths: list[Path]) -> list[Path]:
 
 def _summary(result: RunResult) -> dict[str, Any]:
     movements, table = result.motion.movements, result.detect.table
-    typical = summarised(table)[["hidden_contrast", "dose_kept", "bias_uncorrected"]].abs().median()
+    medians = {column: typical(table, column) for column in ("hidden_contrast", "dose_kept", "bias_uncorrected")}
     return {
         "mean_displacement_mm": movements.mean_displacement_mm,
         "max_displacement_mm": float(movements.displacement_mm.max()),
         "needs_correction": int(movements.needs_correction),
         "prompts": sum(result.recon.sidecar["Prompts"]),
-        **{key: None if np.isnan(value) else float(value) for key, value in typical.items()},
+        **{key: None if np.isnan(value) else value for key, value in medians.items()},
     }
 
 

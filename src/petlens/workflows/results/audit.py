@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from petlens.auditing.candidate import MISREGISTERED_MM
+from petlens.core.compute import Array
 from petlens.core.regions import Regions
 from petlens.core.volume import Volume
 from petlens.io.images.nifti import write_nifti
@@ -43,6 +44,7 @@ class AuditResult(Result):
     image: Volume | None = None  # for the report, as are the regions
     regions: Regions | None = None
     settings: dict[str, Any] = field(default_factory=dict)
+    to_scan: Array | None = None  # and the matrix that aligned the image
 
     @property
     def misregistered(self) -> bool:
@@ -69,10 +71,18 @@ class AuditResult(Result):
     def _describe(self) -> list[Section]:
         from petlens.report.audit import audit_section
 
-        assert self.image is not None and self.frames is not None
+        assert self.image is not None and self.frames is not None and self.to_scan is not None
         shift_mm = self.shift_mm if self.misregistered else None
         section = audit_section(
-            self.image, self.z, self.findings, self.frames, self.threshold, self.spots, shift_mm, self.facts
+            self.image,
+            self.z,
+            self.findings,
+            self.frames,
+            self.threshold,
+            self.spots,
+            shift_mm,
+            self.facts,
+            self.to_scan,
         )
         section.atlas = None if self.regions is None else Atlas(self.regions, self.regions.distinct_names)
         section.notes, section.facts = self.remarks, self.facts

@@ -68,13 +68,14 @@ class Result(ABC):
     def _report(self, stages: list[Stage], title: str | None) -> Stage:
         from petlens.report.drawing import drawn
         from petlens.report.page import render
+        from petlens.report.settings import in_effect
 
         settings = {key: value for stage in stages for key, value in stage.settings.items()}
         inputs = {role: [sha256(path) for path in paths] for stage in stages for role, paths in stage.inputs.items()}
         stamp = {"scan": scan[0]} if (scan := inputs.get("scan")) else {}
         stamp["run"] = digest([inputs, settings, self.verdicts])
         stamp = {name: checksum[:STAMP_DIGITS] for name, checksum in stamp.items()}
-        page = render(self.title, self._sections, settings, title, stamp)
+        page = render(self.title, self._sections, in_effect(settings, inputs), title, stamp)
         files: dict[str, Writer] = {
             "report.html": partial(Path.write_text, data=page, encoding="utf-8", errors="replace")
         }

@@ -11,11 +11,12 @@ import pandas as pd
 from petlens.core.compute import Array
 from petlens.core.regions import Regions
 from petlens.core.scanner import Scanner
-from petlens.core.tissues import GREY, UNKNOWN, tissues_of
+from petlens.core.tissues import tissues_of
 from petlens.core.volume import Volume
 from petlens.detectability.analysis import Analysis, is_active
 from petlens.detectability.plan import Plan
 from petlens.detectability.protocol import Protocol
+from petlens.detectability.summary import in_headlines
 from petlens.detectability.tables import STEP_FACTORS, Tables
 from petlens.io.images.nifti import write_nifti
 from petlens.io.outputs.folder import Stage, Writer
@@ -40,6 +41,7 @@ class DetectResult(Result):
             inverse is the least covariance of unbiased estimates. None for a folder from before version 0.4.
         plan: the scan, and what was asked of it.
         protocol: the dose and window that its counts follow from, if they were not given.
+        has_map: whether the attenuation came from a map, and not from taking the head as water.
     """
 
     command = "detect"
@@ -56,6 +58,7 @@ class DetectResult(Result):
     head: tuple[list[Scanner], Regions] | None = None  # for the report,
     by_dose: dict[str, list[pd.DataFrame]] = field(default_factory=dict)  # as are each scanner's rows at `STEP_FACTORS`
     settings: dict[str, Any] = field(default_factory=dict)
+    has_map: bool = True
 
     @classmethod
     def of(
@@ -69,14 +72,14 @@ class DetectResult(Result):
         first, plan, regions = analyses[0], analyses[0].plan, analyses[0].head.regions
         tables, tissues = [Tables(each, protocol) for each in analyses], tissues_of(regions)
         active, chosen = is_active(first.uptakes, tissues), np.ones(len(regions), bool) if asked is None else asked
-        grey = active & np.isin(tissues, (*GREY, UNKNOWN)) & ["unknown" not in name.lower() for name in regions.names]
-        summarised = asked if asked is not None else grey if grey.any() else active
+        summarised = in_headlines(regions, tissues, active) if asked is None else asked
         more = {**(motion or {}), "tissue": tissues, "in_headlines": summarised.astype(int)}
         rows = [
             table.regions().assign(**more, scanner=each.model.scanner.name, events=each.plan.events)[chosen]
             for table, each in zip(tables, analyses)
         ]
         named = rows[0][["index", "name"]].reset_index(drop=True)
+        names = np.array(regions.distinct_names, object)[chosen]
         fair = active & (regions.volumes_ml >= plan.subregion_ml)  # a speck or a cold region would be the weakest
         information, changes = first.weakest_changes(chosen & fair, WEAKEST_CHANGES)
         return cls(
@@ -91,7 +94,7 @@ class DetectResult(Result):
             protocol,
             ([each.model.scanner for each in analyses], regions),
             {
-                each.model.scanner.name: [table.at_dose(own, factor) for factor in STEP_FACTORS]
+                each.model.scanner.name: [table.at_dose(own.assign(name=names), factor) for factor in STEP_FACTORS]
                 for table, each, own in zip(tables, analyses, rows)
             },
         )
@@ -122,7 +125,7 @@ class DetectResult(Result):
         assert self.head is not None
         (scanners, regions), asked = self.head, bool(self.settings.get("regions"))
         steps = self.by_dose[scanners[0].name]
-        section = detect_section(steps, self.hidden_contrast, self.plan, self.protocol, scanners, asked)
+        section = detect_section(steps, self.hidden_contrast, self.plan, self.protocol, scanners, asked, self.has_map)
         section.atlas, section.notes = Atlas(regions, regions.distinct_names), self.remarks
         if len(self.weakest_information) > 1:
             changes = (

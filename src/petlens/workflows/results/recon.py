@@ -71,6 +71,9 @@ class ReconResult(Result):
         weights = np.array(self.sidecar["LiveTime"]) + 1e-9
         return self.image.holding(np.tensordot((weights / weights.sum()).astype(np.float32), self._frames, 1))
 
+    def _without_pauses(self, by_frame: Array) -> Array:
+        return np.where(self.sidecar["LiveTime"], by_frame.T, np.nan).T
+
     @property
     def tacs(self) -> pd.DataFrame | None:
         """Each region's mean in each frame; NaN for a frame in a pause, or a region outside the image."""
@@ -79,9 +82,8 @@ class ReconResult(Result):
         if self.regional is not None:
             return self.regional.curves("mean").iloc[:, : 2 + len(self.regions)]
         means = np.array(each(partial(region_means, regions=self.regions), list(map(self.image.holding, self._frames))))
-        means[np.array(self.sidecar["LiveTime"]) == 0] = np.nan
         columns = ["frame_start", "frame_end", *self.regions.distinct_names]
-        return pd.DataFrame(np.column_stack([self.windows_s, means]), columns=columns)
+        return pd.DataFrame(np.column_stack([self.windows_s, self._without_pauses(means)]), columns=columns)
 
     @property
     def image_t1w(self) -> Volume | None:
@@ -144,7 +146,7 @@ class ReconResult(Result):
             add_frames(section, self.image, self.windows_s, self.sidecar)
             points_mm = brain_points_mm(mean.centroid_mm()) if self.regions is None else self.regions.centroids_mm
             movements = self.poses and Movements(self.poses, points_mm)
-            curves = frames or self._frames[:, outline(mean, 0.5).data].mean(1)
+            curves = frames or self._without_pauses(self._frames[:, outline(mean, 0.5).data].mean(1))
             section.charts = [of_regions.curves_chart(curves, self.windows_s, unit, fitted, movements or None)]
         if self.regions is not None and self.regional is not None:
             rows = Rows.of(self.regions, self.options.merge, ())

@@ -65,7 +65,8 @@ def _content(value: Any, files: dict[str, Path]) -> Any:
         return sums
 
     if isinstance(value, Scan):
-        return [checksums(value.files), value.scanner.positions_mm, value.prompts, value.acquisition, value.notes]
+        described = value.acquisition, value.notes, value.axes_from
+        return [checksums(value.files), value.scanner.positions_mm, value.prompts, *described]
     if isinstance(value, SystemModel):
         hardware, norm = value.detection.hardware, value.norm and value.norm.tables
         return [_content(value.scan, files), norm, hardware and hardware.mumap]

@@ -47,9 +47,16 @@ def with_site(scan: Scan, site: Site | None) -> Scan:
         )
     if site.axes is None:
         return scan
-    if scan.axes_from == "as given" and scan.axes.letters != site.axes.letters:
-        raise InputError(f"`site` has the axes {site.axes.letters}, and `axes` says {scan.axes.letters}: give only one")
-    return scan.with_axes(site.axes, "as the site measured them")
+    if scan.axes_from != "as given":
+        return scan.with_axes(site.axes, "as the site measured them")
+    # The site's axes are for a patient who lies head first and supine, and the given ones for this patient.
+    lying = scan.to_ras @ np.linalg.inv(Axes(site.axes.letters).to_ras())
+    if np.linalg.det(lying) < 0 or abs(lying[2, 2]) < 0.5:
+        raise InputError(
+            f"`site` has the axes {site.axes.letters}, and no patient could lie so that they become the "
+            f"{scan.axes.letters} of `axes`: give only one"
+        )
+    return scan.with_axes(Axes.of(lying @ site.axes.to_ras()), "as given, with the site's turn and offset")
 
 
 def with_known_axes(scan: Scan, mumap: Callable[[], Volume | None]) -> Scan:
@@ -104,12 +111,15 @@ def _kept(to_ras: Array, orientation: str | None) -> tuple[Axes, str]:
     return axes, couch * bool(far.any())
 
 
-def by_image(model: SystemModel, window_s: tuple[float, float], vendor: Volume) -> Mounting:
+def by_image(model: SystemModel, window_s: tuple[float, float], vendor: Volume, holds_couch: bool) -> Mounting:
+    """If the `vendor`'s coordinates may still hold the couch's position, they show no offset along the bore."""
     scan, orientation = model.scan, model.scan.acquisition.orientation
     best, *rivals = Comparison(emission_of(model, window_s, COMPARED_PROMPTS), vendor).ranked()
     tied = [best, *(rival for rival in rivals if rival.margin < CLEAR_MARGIN)]
     chosen, margin = max(tied, key=lambda placing: np.trace(placing.matrix)), rivals[0].margin
     axes, aside = _kept(chosen.matrix @ scan.to_ras, orientation)
+    if holds_couch:
+        axes = replace(axes, offset_mm=(*axes.offset_mm[:2], 0.0))
     if len(tied) == 1:
         next_best = _kept(rivals[0].matrix @ scan.to_ras, orientation)[0].letters
         account = (
