@@ -31,7 +31,7 @@ def build(args):
     rng = np.random.default_rng(args.seed)
     shape = np.ceil(np.array([192, 240, 252]) / args.voxel).astype(int)
     affine = np.diag([args.voxel] * 3 + [1.0])
-    affine[:3, 3] = [*HEAD_CENTRE_MNI_MM, 0, 0, -24] - (shape - 1) / 2 * args.voxel
+    affine[:3, 3] = HEAD_CENTRE_MNI_MM + np.array([0, 0, -24]) - (shape - 1) / 2 * args.voxel
     atlas = nib.load(args.atlas)
     labels = ndimage.affine_transform(
         np.asarray(atlas.dataobj, np.int16), np.linalg.inv(atlas.affine) @ affine, output_shape=shape, order=0

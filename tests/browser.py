@@ -27,7 +27,7 @@ def opened(folder, width=1280):
         page.wait_for_selector("body[data-ready]")
         yield page
         others = [url[:99] for url in asked if not url.startswith(("data:", "blob:")) and not url.endswith(".html")]
-        assert heard + others == []
+        assert not heard + others, heard + others
 
 
 def table_of(page, caption):

@@ -16,7 +16,7 @@ from pathlib import Path
 import numpy as np
 from ge_makers import write_list, write_norm
 from makers import write_container, write_slices
-from test_petsird import write_with_package
+from test_petsird import MODULES, block_scanner, write_with_package
 
 import petlens
 from petlens.core.scan import Acquisition
@@ -103,7 +103,10 @@ def targets(folder):
     for name, text in texts.items():
         (folder / name).write_text(text)
     norms = []
-    scans = [folder / "scan.l", folder / "scan.l.hdr", write_with_package(folder / "a.petsird", 300, 20)]
+    scanner = block_scanner()
+    scanner.module_singles_unit_idx_lu_ts = [[0] * MODULES]
+    scanner.singles_histogram_energy_bin_edges = scanner.event_energy_bin_edges
+    scans = [folder / "scan.l", folder / "scan.l.hdr", write_with_package(folder / "a.petsird", 300, 20, scanner)]
     if find_spec("h5py"):
         events = np.arange(400)
         ends = (events % 45, events % 200), (events % 44, events % 200 + 224)

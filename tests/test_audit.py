@@ -62,6 +62,7 @@ def test_an_invented_and_an_erased_lesion(moving, tmp_path):
     assert [spot["verdict"] for spot in result.spots] == ["contradicted", "supported"]
 
 
+@pytest.mark.long
 def test_each_frame_is_tested_by_its_own_events(brief, tmp_path):
     truth = read_nifti(brief / "activity.nii.gz")
     ball = np.linalg.norm(truth.grid.coordinates_mm() - LEFT_PUTAMEN_MM[:, None, None, None], axis=0) < 9

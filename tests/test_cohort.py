@@ -69,6 +69,7 @@ def test_one_bad_scan_fails_alone_and_nothing_listens_beyond_loopback(cohort):
     assert addresses == {"127.0.0.1"}
 
 
+@pytest.mark.long
 def test_a_rerun_does_only_what_is_missing_and_gets_the_same(cohort, refused):
     root, out, *_ = cohort
     path = out / "sub-01/ses-a/pet/sub-01_ses-a_desc-preproc_pet.nii.gz"

@@ -11,7 +11,7 @@ from petlens.io.listmode import petlink
 from petlens.io.scanner_file import read_scanner
 from petlens.model.attenuation import Attenuation
 from petlens.report.content import Layer
-from petlens.report.drawing import slices
+from petlens.report.slices import slices
 
 
 @pytest.mark.parametrize(("view", "first_mm"), [(0, (0, 335, 128)), (126, (-335, 0, 128))])
@@ -35,7 +35,7 @@ def test_figures_put_the_left_and_the_back_on_the_left():
     grid, figures = Grid.centred((40, 40, 40), 3.0, np.zeros(3)), []
     x, y, _ = grid.coordinates_mm()
     image = Volume(1 + 1.0 * ((x < 0) & (y < 0)), grid.affine)  # green at the left and back, and blue elsewhere
-    slices(figures, "", "", [Layer("", image, 1, 2, "winter")], [np.array([-20.0, -20, 0])])
+    slices(figures, "", "", [Layer("", image, "", 1, 2, "winter")], [np.array([-20.0, -20, 0])])
     pixels = imread(io.BytesIO(figures[0].png))
     row = pixels[int(0.6 * len(pixels))]
     colours = "".join("g" if green > 0.99 else "b" for red, green, _, _ in row if red == 0 and green in (0, 1))

@@ -89,6 +89,7 @@ def test_a_folder_of_format_1_is_taken_over_whole(tmp_path, edited):
         save_stages(out, "motion", [writing("motion", "new", scan=[scan])])
 
 
+@pytest.mark.long
 def test_a_cohort_redoes_an_edited_header_and_keeps_an_edited_output(still, tmp_path):
     header = copy_of(still, tmp_path / "sourcedata/sub-01/pet", ("image duration (sec):=3.0", "%comment:=aaa"))
     out = tmp_path / "derivatives/petlens"
@@ -106,6 +107,7 @@ def test_a_cohort_redoes_an_edited_header_and_keeps_an_edited_output(still, tmp_
     assert process().processed == ["sub-01"]
 
 
+@pytest.mark.long
 def test_a_multi_echo_run_is_processed(cases, tmp_path):
     """Its volumes are all alike while the head moves, so the poses must come from the events."""
     study = shutil.copytree(cases / "bids_multi_echo/study", tmp_path / "study", copy_function=shutil.copyfile)

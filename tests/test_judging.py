@@ -126,6 +126,7 @@ def test_raclopride_is_reconstructed_with_its_true_inputs_and_labels_from_elsewh
     assert means.filter(like="Putamen").mean() > 2 * means.filter(like="Cerebellum_Exterior").mean()
 
 
+@pytest.mark.long
 def test_a_ct_from_another_scanner_is_found_and_used(cases, still):
     options = {"labels": HEAD.regions, "align_labels": False, **QUICK}
     true, found = (

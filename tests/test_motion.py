@@ -133,6 +133,7 @@ def test_wrong_clocks_and_too_few_poses(moving):
             petlens.motion(moving / "scan.l", poses, method="rbf")
 
 
+@pytest.mark.long
 def test_time_of_flight_tightens_the_track(tmp_path):
     simulation = petlens.simulate(scanner="signa", duration_s=6, prompts_per_s=100e3)
     scan = petlens.read_scan(simulation.save(tmp_path) / "scan.petsird")

@@ -26,6 +26,7 @@ from petlens.workflows.arguments.windows import windows_of
 from petlens.workflows.results.regional import Regional
 
 
+@pytest.mark.long
 def test_a_phantom_calibrates_another_of_half_its_activity_and_another_isotope(tmp_path):
     """The simulator scales a phantom to its prompts, so half the rate is half the annihilations."""
     grid = Grid.centred((50, 50, 50), 4.0, np.zeros(3))

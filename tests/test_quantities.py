@@ -58,6 +58,7 @@ def test_a_half_life_that_contradicts_the_isotope_is_refused(still, tmp_path, re
     assert cause in refused("info", copy_of(still, tmp_path, ("6586.2", half_life)))
 
 
+@pytest.mark.long
 def test_a_calibration_from_fluorine_serves_other_isotopes(still, tmp_path):
     """The same counts come from more decays of an isotope that emits fewer positrons."""
     options = {"mumap": still / "mumap.nii.gz", "align_mumap": False, "calibration": 50, **COARSE}
@@ -99,6 +100,7 @@ def test_a_sparse_frame_states_the_updates_really_made(still, tmp_path, monkeypa
         assert f"by {stated[label]:g} mm" in page
 
 
+@pytest.mark.long
 def test_an_audit_takes_the_reference_position_from_the_image(brief, tmp_path):
     """The first second is about 6 mm from the mean of the first ten, which is the default reference."""
     given = {"mumap": brief / "mumap.nii.gz"}

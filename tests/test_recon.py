@@ -81,6 +81,7 @@ def test_a_runs_limits_are_those_of_the_true_activity(exported):
     assert (own.table["sub_information"] / true.table["sub_information"]).median() == pytest.approx(1, abs=0.1)
 
 
+@pytest.mark.long
 def test_the_result_passes_an_audit_given_only_the_export(exported):
     """The map comes from the folder, and the sidecar tells that the head must be tracked."""
     line, out = exported
@@ -146,6 +147,7 @@ def test_a_rerun_reuses_only_unchanged_stages(exported, monkeypatch):
         main(list(map(str, line)))
 
 
+@pytest.mark.long
 def test_values_depend_on_neither_voxel_size_nor_window(moving):
     options = {
         "poses": moving / "true_pose.tsv",
@@ -193,6 +195,7 @@ def test_against_the_reference_scanner_with_a_hot_spot_on_the_left(reference, tm
     )  # the rest is detection efficiency
 
 
+@pytest.mark.long
 def test_randoms_add_nothing_to_the_image(tmp_path):
     totals = []
     for share in (0, 0.75):

@@ -57,6 +57,7 @@ def test_the_vendors_image_gives_the_axes_and_the_scale(marked, tmp_path):
     np.testing.assert_allclose(hottest_mm(petlens.recon(stored, site=site, voxel_mm=6).image), SPOT_MM, atol=3)
 
 
+@pytest.mark.long
 def test_a_map_settles_the_axes_only_if_the_head_is_off_centre(marked, still):
     scan, _, mumap = marked
     settled = Inputs().scan(stored_as(scan, petlens.Axes("RAS")), mumap=mumap)
@@ -92,12 +93,12 @@ def test_the_export_expects_its_own_prompts_by_stirs_formulas(marked, tmp_path):
     trues, background = (lines @ image.data.ravel()).reshape(prompts.shape) / divisors, additive / divisors
     expected = background + trues * (prompts.sum() - background.sum()) / trues.sum()
     assert background.sum() / prompts.sum() == pytest.approx(0.33, abs=0.06)
-    misfits = [
-        np.mean(((prompts - model).sum(summed) ** 2 / (model.sum(summed) + 1))[model.sum(summed) > 20])
-        for summed, flipped in (((0, 2), 3), ((1, 3), 0), ((1, 3), 2))
-        for model in (expected, np.flip(expected, flipped))
-    ]
-    assert max(misfits[::2]) < 3 < min(misfits[1::2]), misfits  # in Poisson variances; reversing any axis is far worse
+    for summed in ((0, 2), (1, 3)):  # the misfit, in Poisson variances
+        assert (
+            np.mean(((prompts - expected).sum(summed) ** 2 / (expected.sum(summed) + 1))[expected.sum(summed) > 20]) < 3
+        )
+    gains = [np.sum(prompts * np.log((expected + 0.01) / (np.flip(expected, axis) + 0.01))) for axis in (0, 2, 3)]
+    assert min(gains) > 50, gains  # in log likelihood, over the same with its segments, planes or offsets reversed
     assert np.abs(read_image(folder / "mumap.hv").volume.centroid_mm() - mumap.centroid_mm())[:2].max() < 1
 
 

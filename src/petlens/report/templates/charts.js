@@ -54,7 +54,7 @@ function setUpChart(figure) {
         yaxis: { ...axis(panel.label, panel.log), rangemode: panel.from_zero ? "tozero" : "normal", fixedrange: true },
         showlegend: named.length > 0, legend: { orientation: "h", traceorder: "normal", x: 0, y: 1, yanchor: "bottom", maxheight: 400 },
         shapes: [...chart.shaded.map((each) => span(each, SHADE)), ...(cursor ? [span(cursor, CURSOR)] : [])],
-      }, { displayModeBar: false, doubleClick: "autosize", showTips: false });
+      }, { displayModeBar: false, typesetMath: false, doubleClick: "autosize", showTips: false });
     });
   }
 
