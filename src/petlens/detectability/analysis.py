@@ -12,7 +12,7 @@ from petlens.core.head import Head
 from petlens.core.tissues import FLUID
 from petlens.core.volume import Grid, Volume
 from petlens.detectability.counts import CountModel
-from petlens.detectability.fisher import Information, Patterns, information
+from petlens.detectability.fisher import Patterns, PatternSums, information
 from petlens.detectability.plan import Plan
 from petlens.detectability.rim import RIM_MM, rim_patches
 from petlens.detectability.risk import Spectrum
@@ -35,6 +35,17 @@ def is_active(uptakes: Array, tissues: Iterable[str]) -> Array:
     return tissue & (uptakes >= ACTIVE_SHARE * np.quantile(uptakes, 0.75)) if len(uptakes) else tissue
 
 
+def _correlations(fisher: Array) -> Array:
+    """Fᵢⱼ / √(Fᵢᵢ Fⱼⱼ), and 0 for a pattern that is not seen."""
+    scale = np.sqrt(np.maximum(np.diag(fisher), 1e-300))
+    return fisher / np.outer(scale, scale)
+
+
+def _inverse(correlations: Array) -> Array:
+    """A trace on the diagonal keeps this finite for patterns that are not seen, or cannot be told apart."""
+    return linalg.inv(correlations + 1e-9 * np.eye(len(correlations)))
+
+
 @dataclass(frozen=True, eq=False)
 class Analysis:
     """The result of one pass over the directions. All that follows from it is cheap, at any dose.
@@ -52,7 +63,7 @@ class Analysis:
     unit: float
     map_grid: Grid
     map_voxels: Array
-    sums: Information
+    sums: PatternSums
     rim_fisher: Array
 
     @cached_property
@@ -84,11 +95,10 @@ class Analysis:
 
         This is the Schur complement. One inverse serves all, since leaving a region out is a rank-one change to it.
         """
-        count, fisher = self.patterns.regions, self.sums.fisher
-        scale = np.sqrt(np.maximum(np.diag(fisher), 1e-300))
-        cross = fisher[:count] / np.outer(scale[:count], scale)
+        count = self.patterns.regions
+        cross = _correlations(self.sums.fisher)[:count]
         own = np.concatenate([np.arange(count), self.parents])
-        inverse = linalg.inv(cross[:, :count] + 1e-9 * np.eye(count))
+        inverse = _inverse(cross[:, :count])
         cross[own, np.arange(len(own))] = 0
         solved = inverse @ cross
         explained = (cross * solved).sum(0) - solved[own, np.arange(len(own))] ** 2 / np.diag(inverse)[own]
@@ -96,8 +106,7 @@ class Analysis:
 
     def relative_errors(self) -> Array:
         """Each region's least standard error over its uptake, if all regions and the rim are fitted together."""
-        count, scale = self.patterns.regions, np.sqrt(np.maximum(np.diag(self.rim_fisher), 1e-300))
-        inverse = linalg.inv(self.rim_fisher / np.outer(scale, scale) + 1e-9 * np.eye(len(scale)))
+        count, inverse = self.patterns.regions, _inverse(_correlations(self.rim_fisher))
         own = np.diag(self.rim_fisher)[:count] * self.patterns.uptakes[:count] ** 2 * self.plan.events
         return np.sqrt(np.diag(inverse)[:count] / np.where(own > 0, own, np.nan))
 

@@ -31,7 +31,7 @@ class Patterns:
 
 
 @dataclass(frozen=True, eq=False)
-class Information:
+class PatternSums:
     """All per prompt. A pattern times its uptake is a change of 100%.
 
     `fisher[i, j]` is pᵢᵀ I pⱼ, left at zero between two different subregions. `spectra` is from `sums.add_spectra`.
@@ -47,9 +47,9 @@ class Information:
     randoms: Array
     ball: Array
 
-    def of_patterns(self, rows: Array) -> "Information":
+    def of_patterns(self, rows: Array) -> "PatternSums":
         sums = self.spectra[rows], self.shadow[rows], self.counted[rows], self.randoms[rows]
-        return Information(self.fisher[np.ix_(rows, rows)], *sums, self.ball)
+        return PatternSums(self.fisher[np.ix_(rows, rows)], *sums, self.ball)
 
 
 def _ball_cloud(volume_ml: float) -> tuple[Grid, Array]:
@@ -112,7 +112,7 @@ class _Pass:
             sums.add_samples(table, corner, axes, self.points_mm, balls)
 
 
-def information(model: CountModel, patterns: Patterns, points_mm: Array, ball_ml: float) -> Information:
+def information(model: CountModel, patterns: Patterns, points_mm: Array, ball_ml: float) -> PatternSums:
     """pᵢᵀ I pⱼ = Σ gain² fᵢ fⱼ / λ₀ over all directions and pixels, for footprints f. `points_mm` is (n, 3)."""
     clouds = [cloud(patterns.grid, *pair, model.pixel_mm) for pair in zip(patterns.voxels, patterns.shapes)]
     if patterns.poses is not None:
@@ -134,4 +134,4 @@ def information(model: CountModel, patterns: Patterns, points_mm: Array, ball_ml
     upper += np.triu(upper, 1).T
     shadow, counted, random = squares.T
     randoms = random / (spectra[..., 1].sum(1) + 1e-300)
-    return Information(upper, spectra, shadow / len(model.directions), counted, randoms, np.maximum(balls, 0))
+    return PatternSums(upper, spectra, shadow / len(model.directions), counted, randoms, np.maximum(balls, 0))

@@ -83,7 +83,7 @@ def enclosed(mask: Array, voxel_mm: float) -> Array:
     return mask | deep[np.ix_(*(np.arange(size) // 2 for size in mask.shape))]
 
 
-class Template:
+class LabelModel:
     """Labels as classes: the regions numbered from 0, then the layers around them, then the patches."""
 
     def __init__(self, regions: Regions) -> None:

@@ -37,7 +37,7 @@ RIVAL_OVERLAP = 0.12  # a map that overlaps the head less than the best by this 
 
 
 @dataclass(frozen=True, eq=False)
-class Placing:
+class AxesFit:
     """`matrix` takes a point of the scan's image to the vendor's, and may mirror it.
 
     `margin` is by how many standard errors the events prefer the best placing to this one.
@@ -74,7 +74,7 @@ class Comparison:
         unfixed = unfixed_parameters(image, trusted, emission.trues)
         self.unfixed = sorted({*unfixed, 3, 4}) if 5 in unfixed else unfixed  # a round phantom cannot have nodded
 
-    def _starts(self) -> list[Placing]:
+    def _starts(self) -> list[AxesFit]:
         """For each handedness and each way along the bore, the best turn about it, and that turn plus 180°."""
         voxels = np.random.default_rng(0).permutation(np.argwhere(self.mask))[:SEARCHED_VOXELS]
         points_mm, own = self.own.grid.to_mm(voxels), smooth(self.own, 2 * DETAIL_MM).data[*voxels.T]
@@ -89,7 +89,7 @@ class Comparison:
             fits = (values - values.mean(2, keepdims=True)) @ own / (len(own) * own.std() * values.std(2) + 1e-9)
             best = 0 if self.is_round else int(fits.max(1).argmax())
             for step in (best, (best + ANGLES // 2) % ANGLES):
-                starts.append(Placing(matrices[step, fits[step].argmax()], fits[step].max()))
+                starts.append(AxesFit(matrices[step, fits[step].argmax()], fits[step].max()))
         return starts
 
     @property
@@ -97,12 +97,12 @@ class Comparison:
         """Whether the object looks the same when it is turned about the bore."""
         return 5 in self.unfixed
 
-    def _refined(self, start: Placing, least: float) -> Placing:
+    def _refined(self, start: AxesFit, least: float) -> AxesFit:
         matrix, moved = start.matrix, self.theirs.moved(np.linalg.inv(start.matrix))
         if start.likeness >= least:
             with suppress(InputError):  # they do not overlap
                 matrix = matrix @ register(self.own, moved, self.mask, (5.0, 1.0), True, None, self.unfixed, 10_000)
-        return Placing(matrix, correlation(self.own, self.theirs, self.mask, matrix))
+        return AxesFit(matrix, correlation(self.own, self.theirs, self.mask, matrix))
 
     def _margin(self, best: Array, rival: Array) -> float:
         """Fits own = m + θ d, with m the mean of the two placed images and d half their difference.
@@ -124,13 +124,13 @@ class Comparison:
         error = np.linalg.norm(np.bincount(blocks, difference * (own - share * difference))) / total
         return float(share / (error + 1e-9)) if share > LEAST_SHARE else 0.0
 
-    def ranked(self) -> list[Placing]:
+    def ranked(self) -> list[AxesFit]:
         """The best placing, and then its rivals from the smallest margin up."""
         starts = self._starts()
         refined = partial(self._refined, least=HOPEFUL * max(start.likeness for start in starts))
         best, *rivals = sorted(each(refined, starts), key=lambda placing: -placing.likeness)
         margins = each(lambda rival: 0.0 if self.is_round else self._margin(best.matrix, rival.matrix), rivals)
-        judged = [Placing(rival.matrix, rival.likeness, margin) for rival, margin in zip(rivals, margins)]
+        judged = [AxesFit(rival.matrix, rival.likeness, margin) for rival, margin in zip(rivals, margins)]
         return [best, *sorted(judged, key=lambda placing: placing.margin)]
 
 

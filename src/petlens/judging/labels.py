@@ -10,7 +10,7 @@ from petlens.core.errors import InputError
 from petlens.core.poses import brain_points_mm, displacement_mm, translation
 from petlens.core.regions import Regions
 from petlens.core.volume import Volume
-from petlens.imaging.label_fit import COARSE_MM, FINE_MM, STRETCHES, Placing, Target, Template
+from petlens.imaging.label_fit import COARSE_MM, FINE_MM, STRETCHES, LabelModel, Placing, Target
 from petlens.imaging.levels import crown_mm, filled_by_slice, outline
 from petlens.imaging.resampling import coarsen, region_means, sample
 from petlens.imaging.symmetry import unfixed_parameters
@@ -35,7 +35,7 @@ class _Search:
         rooted = self.target.levels[FINE_MM]
         self.head = outline(rooted.holding(rooted.data**2), 0.35)
 
-    def found(self, template: Template, anywhere: bool = True) -> Placing:
+    def found(self, template: LabelModel, anywhere: bool = True) -> Placing:
         """Coarsely, from crown on crown and, if `anywhere`, from where the labels are and from centre on centre."""
         starts = [translation(crown_mm(self.head) - (0, 0, SCALP_MM) - crown_mm(template.brain))]
         if anywhere:
@@ -47,8 +47,8 @@ class _Search:
     def examined(self, regions: Regions) -> tuple[Placing, float, str]:
         """The labels' place, the strain, and what to say if that is over 1."""
 
-        def sought(signs: tuple[int, int, int]) -> tuple[Template, Placing]:
-            template = Template(regions if (unturned := min(signs) > 0) else regions.moved(np.diag([*signs, 1.0])))
+        def sought(signs: tuple[int, int, int]) -> tuple[LabelModel, Placing]:
+            template = LabelModel(regions if (unturned := min(signs) > 0) else regions.moved(np.diag([*signs, 1.0])))
             return template, self.found(template, unturned)
 
         (template, *_), (coarse, *flipped) = zip(*each(sought, [(1, 1, 1), *(FLIPS if len(self.free) == 6 else ())]))
@@ -77,7 +77,7 @@ class _Search:
         return placed, float(strain), f"the labels do not fit the image: {doubts[0][1] if better > 1 else cause}"
 
 
-def is_part(regions: Regions) -> bool:
+def covers_part_of_brain(regions: Regions) -> bool:
     extents_mm = np.ptp(np.concatenate(regions.voxels), axis=0) * regions.labels.grid.voxel_mm
     return regions.volumes_ml.sum() < LEAST_ML or extents_mm.min() < FLATTEST * extents_mm.max()
 
@@ -90,7 +90,9 @@ def examine_size(regions: Regions, align: bool) -> Verdict:
         "`align_labels=False`"
     )
     account = "used where they were; they cover too little of the brain to be tested against the events"
-    return Verdict("labels", account, None, objection if align and is_part(regions) else None, tested=False)
+    return Verdict(
+        "labels", account, None, objection if align and covers_part_of_brain(regions) else None, tested=False
+    )
 
 
 def _shift_mm(placed: Placing, regions: Regions) -> float:
@@ -100,7 +102,7 @@ def _shift_mm(placed: Placing, regions: Regions) -> float:
 def examine_carried(pet: Volume, head: Volume, regions: Regions) -> Verdict:
     """Labels that their T1 has placed. A few can only be tested by whether they lie in the `head`, a mask."""
     objection = "the labels do not lie in the space of `t1`: carried by it, they are {} the brain in the events"
-    if is_part(regions):
+    if covers_part_of_brain(regions):
         inside = sample(head.holding(filled_by_slice(head.data).astype(np.float32)), regions.centroids_mm)
         strain = 2 * (1 - float(np.average(inside, weights=regions.volumes_ml)))
         account = "carried by the T1; they cover too little of the brain to test that they were drawn on it"
@@ -115,7 +117,7 @@ def examine_carried(pet: Volume, head: Volume, regions: Regions) -> Verdict:
 
 def examine_labels(pet: Volume, regions: Regions, align: bool) -> tuple[Verdict, Regions]:
     """The verdict, and the labels as they should be used. Labels that fail stay where they are."""
-    if is_part(regions):
+    if covers_part_of_brain(regions):
         if not np.nan_to_num(region_means(pet, regions)).any():
             raise InputError("the labels lie outside the image")
         return examine_size(regions, align), regions

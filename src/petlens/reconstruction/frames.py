@@ -83,7 +83,7 @@ def reconstruct_window(
         first, last = _likelihood(model, blocks, image_grid(model, COARSE_MM)), _likelihood(model, blocks, grid, psf_mm)
     image = osem(first, coarse, model.activity, "Coarse image")
     if iterations:
-        image = _calm_ends(osem(last, final, image, "Reconstructing"), last.sensitivity * last.seen)
+        image = _smooth_axial_ends(osem(last, final, image, "Reconstructing"), last.sensitivity * last.seen)
     return image, Steps(coarse, final, binned), last
 
 
@@ -103,7 +103,7 @@ def ignoring_motion(
     return reconstruct_window(model, blocks, corrected.grid, iterations, psf_mm, COARSE_UPDATES // 2)[0]
 
 
-def _calm_ends(image: Volume, seen: Array) -> Volume:
+def _smooth_axial_ends(image: Volume, seen: Array) -> Volume:
     """Smooth the last few slices at the scanner's ends, where a single event can outshine the whole brain."""
     typical = np.vdot(seen, image.data) / image.data.sum()
     share = np.interp(seen / typical, ENDS_SHARES[::-1], (1, 0)).astype(np.float32) * (seen > 0)

@@ -27,7 +27,7 @@ TRUES, SCATTER, RANDOMS = range(3)
 
 
 @dataclass(frozen=True)
-class Protocol:
+class SimulatedScan:
     duration_s: float
     prompts_per_s: float
     scatter_fraction: float
@@ -66,14 +66,16 @@ class Simulator:
     activity: Volume
     mu: Volume | None
     poses: Poses
-    protocol: Protocol
+    protocol: SimulatedScan
     voxels: Array
     running: Array
     trials_per_ms: Array
     kinetics: Kinetics | None = None
 
     @classmethod
-    def of(cls, scanner: Scanner, activity: Volume, mumap: Volume, poses: Poses, protocol: Protocol) -> "Simulator":
+    def of(
+        cls, scanner: Scanner, activity: Volume, mumap: Volume, poses: Poses, protocol: SimulatedScan
+    ) -> "Simulator":
         """Tries some decays of each kind, to learn how many give the rates that were asked for."""
         mu = None
         if mumap.data.any():

@@ -10,14 +10,14 @@ from petlens.core.compute import Array
 from petlens.core.poses import Poses, displacement_mm
 from petlens.tracking.regression import PUBLISHED, Samples, during, mmd_mm
 from petlens.tracking.safe import safe, steady_components
-from petlens.tracking.sinograms import Frames
+from petlens.tracking.sinograms import ShortFrames
 
 DECIMATIONS = range(10, 31)
 METHODS = (*PUBLISHED, "safe")
 HIGH_MOTION_MM = 1.0  # the paper's line between its two groups
 
 
-def trials(frames: Frames, truth: Poses, points_mm: Array) -> pd.DataFrame:
+def trials(frames: ShortFrames, truth: Poses, points_mm: Array) -> pd.DataFrame:
     """A row per d, with each method's MMD in mm."""
     components, steady = (
         Samples(truth.middle_s, during(frames.edges_s, signals, truth))

@@ -14,14 +14,14 @@ from scipy import linalg, special
 from petlens.core.compute import Array
 from petlens.core.poses import LEVERS_MM
 from petlens.tracking.regression import Samples
-from petlens.tracking.sinograms import COMPONENTS, Frames, principal_scores
+from petlens.tracking.sinograms import COMPONENTS, ShortFrames, principal_scores
 
 TREND_S = 150.0  # the trend is a polynomial in log(t + this), about the time that a bolus takes to spread
 WANDER_S = 200.0  # over which a resting head forgets its place
 MOST_POSES = 200  # that the sizes are weighed on, since the cost goes as their cube
 
 
-def steady_components(frames: Frames) -> Array:
+def steady_components(frames: ShortFrames) -> Array:
     """Principal components that follow motion and not uptake, each shrunk by its share of noise.
 
     Their patterns come from the frames less their slow trend. The trend then counts only as far as it lies along those

@@ -17,7 +17,7 @@ MIN_COUNTS = 50  # a frame with fewer is taken as empty
 
 
 @dataclass(frozen=True, eq=False)
-class Frames:
+class ShortFrames:
     """A coarse sinogram of the prompts for each interval between `edges_s`: `counts` is (frames, bins)."""
 
     edges_s: Array
@@ -68,7 +68,7 @@ class Frames:
         return self.spread((means - means.mean(0)) / (means.std(0) + 1e-12))
 
 
-SURROGATES = {"pca": Frames.principal_components, "rate": Frames.count_rate, "moments": Frames.moments}
+SURROGATES = {"pca": ShortFrames.principal_components, "rate": ShortFrames.count_rate, "moments": ShortFrames.moments}
 
 
 def stabilised(counts: Array) -> Array:
@@ -91,7 +91,7 @@ def coarse_binning(scan: Scan, centre_mm: Array) -> Binning:
     return binning_for(scan.scanner, centre_mm, STEP_MM, SHAPE)
 
 
-def short_frames(scan: Scan, frame_s: float) -> Frames:
+def short_frames(scan: Scan, frame_s: float) -> ShortFrames:
     edges_s = scan.frame_edges_s(frame_s)
     centre_mm = centre_of_counts(scan, scan.blocks())
     binning = coarse_binning(scan, centre_mm)
@@ -103,7 +103,7 @@ def short_frames(scan: Scan, frame_s: float) -> Frames:
 
     for _ in stream(fill, range(len(counts)), "Short frames"):
         pass
-    return Frames(edges_s, counts, live_s, binning, centre_mm)
+    return ShortFrames(edges_s, counts, live_s, binning, centre_mm)
 
 
 def centre_of_counts(scan: Scan, blocks: Array, prompts: float = 200_000) -> Array:

@@ -51,7 +51,7 @@ class ExportResult(Result):
 
     command = "export"
     title = "Export for STIR and SIRF"
-    layout: stir.Sinograms
+    layout: stir.SinogramLayout
     tables: dict[str, Array]
     mumap: Volume | None
     unit: str
@@ -96,7 +96,7 @@ def _sinograms(model: SystemModel, blocks: Array, voxel_mm: float, scale: float)
     trues *= np.float32(voxel_mm / scale)
     multiplicative = np.divide(1, trues, out=np.full_like(trues, UNSEEN), where=trues * UNSEEN > 1)
     background *= multiplicative * (multiplicative < UNSEEN)
-    layout = stir.Sinograms(cells.lines.shape, cells.lines.slope_step, voxel_mm)
+    layout = stir.SinogramLayout(cells.lines.shape, cells.lines.slope_step, voxel_mm)
     assert model.activity is not None
     start = resample(model.activity, layout.grid)
     coarse = Likelihood(model, blocks, image_grid(model, ROUGH_MM))

@@ -105,7 +105,7 @@ def _calibration(stage: _Stage) -> CalibrationResult:
 
 
 def _export(stage: _Stage) -> ExportResult:
-    layout = stir.Sinograms(**stage.summary["layout"])
+    layout = stir.SinogramLayout(**stage.summary["layout"])
     mumap = stage.read("mumap.hv", lambda path: read_image(path).volume)
     return ExportResult(layout, {}, mumap, stage.summary["unit"], stage.settings)
 

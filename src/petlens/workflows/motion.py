@@ -20,7 +20,7 @@ from petlens.tracking.joining import join
 from petlens.tracking.regression import PUBLISHED, Samples, during, leave_one_out_mm
 from petlens.tracking.rows import in_rows, needed_edges_s
 from petlens.tracking.safe import safe, steady_components
-from petlens.tracking.sinograms import SURROGATES, Frames, centre_of_counts, short_frames
+from petlens.tracking.sinograms import SURROGATES, ShortFrames, centre_of_counts, short_frames
 from petlens.tracking.tracker import Track, track
 from petlens.workflows.arguments.inputs import ImageLike, Inputs, LabelsLike, NormLike, PosesLike, ScanLike, SiteLike
 from petlens.workflows.arguments.options import MotionOptions
@@ -36,7 +36,7 @@ ROUNDING = 12  # decimals, so that a head that did not move has poses of exactly
 ELSEWHERE_MM = 60.0  # labels this far from the counts are in another space
 
 
-def signals_for(frames: Frames, method: str, surrogate: str) -> Array:
+def signals_for(frames: ShortFrames, method: str, surrogate: str) -> Array:
     return steady_components(frames) if (method, surrogate) == ("safe", "pca") else SURROGATES[surrogate](frames)
 
 
@@ -72,7 +72,7 @@ def _tracked(
 
 
 def _regressed(
-    scan: Scan, frames: Frames, given: SparsePoses, method: str, surrogate: str, points_mm: Array, judge: Judge
+    scan: Scan, frames: ShortFrames, given: SparsePoses, method: str, surrogate: str, points_mm: Array, judge: Judge
 ) -> MotionResult:
     centred = given.poses.composed(translation(-frames.centre_mm), translation(frames.centre_mm))
     agreement = clock.compare(frames.edges_s, frames.principal_components(), frames.filled, centred, False)

@@ -27,7 +27,7 @@ from petlens.io.scans import read_scan
 from petlens.io.tables.delimited import write_table
 from petlens.io.text import PathLike
 from petlens.simulation import studies
-from petlens.simulation.emission import Protocol, Simulator
+from petlens.simulation.emission import SimulatedScan, Simulator
 from petlens.simulation.head import restless_poses, synthetic_head
 from petlens.workflows.arguments.inputs import ImageLike, Inputs, PosesLike
 
@@ -166,7 +166,7 @@ def simulate(
     trace = (
         Poses.still(duration_s) if still else restless_poses(duration_s) if poses is None else inputs.poses(None, poses)
     )
-    protocol = Protocol(duration_s, prompts_per_s, scatter_fraction, randoms_fraction, seed)
+    protocol = SimulatedScan(duration_s, prompts_per_s, scatter_fraction, randoms_fraction, seed)
     simulator = replace(Simulator.of(_writable(scanner), volume, attenuation, trace, protocol), kinetics=kinetics)
     return Simulation(trace, volume, attenuation, regions, format, simulator, inputs.sources, t1=t1 if study else None)
 

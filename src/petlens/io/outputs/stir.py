@@ -79,7 +79,7 @@ def _listed(numbers: Array) -> str:
 
 
 @dataclass(frozen=True)
-class Sinograms:
+class SinogramLayout:
     """The layout of tables over lines about the isocentre, as (views, slopes, offsets, heights): all odd in number.
 
     With angles from RAS's x axis, view v runs at (v + ½) π / views. Offsets and heights are `step_mm` apart.

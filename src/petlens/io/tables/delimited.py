@@ -113,7 +113,7 @@ def read_numbers(path: PathLike) -> Array:
     rows: list[list[str]] = []
     lines = []
     for number, line in content_lines(path):
-        text = line.partition("#")[0].strip()
+        text = line.partition("#")[0].replace('"', "").strip().rstrip(",;")
         by_commas = re.search(r",\s|\.\d*,", text) or not re.search(r"[\s;]", text)
         cells = re.split(r"\s*,\s*" if by_commas else r"[\s;]+", text)
         if not text or (not rows and not re.match(r"(?i)[-+−]?(\.?\d|nan\b|inf\b|n/a)", text)):
@@ -149,8 +149,9 @@ def read_own_table(path: Path) -> pd.DataFrame:
     def restored(cell: object) -> object:
         return cell[1:] if isinstance(cell, str) and cell.startswith("'") and _inert(cell[1:]) == cell else cell
 
-    texts = dict.fromkeys(("name", "region", "scanner", "scan", "left", "right"), str)
-    table = pd.read_csv(existing_file(path), sep="\t", na_values="n/a", keep_default_na=False, dtype=texts)
+    names = dict.fromkeys(("name", "scanner", "scan", "left", "right"), str)  # never missing, even if one is "n/a"
+    missing = {column: ["n/a"] for column in pd.read_csv(existing_file(path), sep="\t", nrows=0) if column not in names}
+    table = pd.read_csv(path, sep="\t", na_values=missing, keep_default_na=False, dtype=names | {"region": str})
     for column in table.select_dtypes(exclude="number"):
         table[column] = table[column].map(restored)
     return table.rename(columns=restored)

@@ -18,7 +18,7 @@ from petlens.detectability.protocol import Protocol
 from petlens.detectability.tracers import TRACERS, Tracer
 from petlens.io.tables.region_tables import read_uptake
 from petlens.io.text import PathLike
-from petlens.judging.labels import is_part
+from petlens.judging.labels import covers_part_of_brain
 from petlens.workflows.arguments.inputs import ImageLike, Inputs
 
 UptakeLike = PathLike | Mapping[int, float]
@@ -45,7 +45,7 @@ def _activity(
         regions = inputs.checked(Regions(regions.labels, {**names, **regions.known_names}))
     elif tracer is not None:
         values, tissues = tracer.uptake(regions), tissues_of(regions)
-        if is_part(regions) or WHITE not in tissues:
+        if covers_part_of_brain(regions) or WHITE not in tissues:
             raise InputError(
                 "the uptakes of `tracer` need labels of the whole brain, with its white matter: give `activity`"
             )

@@ -8,7 +8,7 @@ from petlens.core.compute import Array
 from petlens.core.errors import InputError
 from petlens.core.regions import Regions
 from petlens.core.volume import Volume
-from petlens.judging.labels import examine_carried, examine_labels, is_part
+from petlens.judging.labels import covers_part_of_brain, examine_carried, examine_labels
 from petlens.judging.t1 import examine_t1
 from petlens.judging.verdict import Judge
 
@@ -45,7 +45,9 @@ class Anatomy:
         else:
             verdict = examine_carried(pet, head, regions)
         judge.accept(verdict)
-        return Anatomy(regions, self.t1, to_t1, free and verdict.objection is None and not is_part(regions))
+        return Anatomy(
+            regions, self.t1, to_t1, free and verdict.objection is None and not covers_part_of_brain(regions)
+        )
 
     def following(self, regions: Regions) -> "Anatomy":
         """The same labels in a better place, with the T1 moved along."""

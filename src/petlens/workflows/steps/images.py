@@ -20,7 +20,7 @@ COMPARED_PROMPTS = 6e7  # an uncorrected image is only for looking at
 
 
 @dataclass(frozen=True, eq=False)
-class Imaged:
+class FrameImage:
     """An unsmoothed image in the model's unit. Its `likelihood` may hold a gigabyte of counts."""
 
     image: Volume
@@ -41,19 +41,19 @@ class Frames:
         self.blocks = np.concatenate([model.scan.blocks(*window) for window in windows])
         self.whole = with_scatter(model.during(windows[0, 0], windows[-1, 1]), self.blocks)
 
-    def together(self) -> Imaged:
+    def together(self) -> FrameImage:
         return self._imaged(self.whole, self.blocks)
 
-    def _imaged(self, model: SystemModel, blocks: Array) -> Imaged:
-        return Imaged(*reconstruct_window(model, blocks, self.grid, self.options.iterations, self.options.psf_mm))
+    def _imaged(self, model: SystemModel, blocks: Array) -> FrameImage:
+        return FrameImage(*reconstruct_window(model, blocks, self.grid, self.options.iterations, self.options.psf_mm))
 
-    def one(self, window: Array) -> Imaged | None:
+    def one(self, window: Array) -> FrameImage | None:
         """None if the window holds no prompts."""
         if not self.model.scan.prompts_in(blocks := self.model.scan.blocks(*window)):
             return None
         return self._imaged(with_scatter(self.model.during(*window), blocks, self.whole), blocks)
 
-    def record(self, window: Array, imaged: Imaged | None) -> FrameRecord:
+    def record(self, window: Array, imaged: FrameImage | None) -> FrameRecord:
         scan, own = self.model.scan, self.model.scan.blocks(*window)
         counts = FrameRecord(
             scan.prompts_in(own), scan.delayeds_in(own), scan.live_s(*window), self.model.randoms_in(own)

@@ -12,7 +12,7 @@ from petlens.core.compute import Array
 from petlens.core.poses import LEVERS_MM, translation
 from petlens.core.volume import Volume
 from petlens.imaging.resampling import region_means
-from petlens.judging.labels import is_part
+from petlens.judging.labels import covers_part_of_brain
 from petlens.model.field import image_grid
 from petlens.model.likelihood import Likelihood
 from petlens.quantification.asymmetry import asymmetries
@@ -25,12 +25,12 @@ from petlens.reconstruction.frames import COARSE_MM, plain_likelihood
 from petlens.workflows.arguments.options import ReconOptions
 from petlens.workflows.results.regional import Fitted, Regional
 from petlens.workflows.steps.anatomy import Anatomy
-from petlens.workflows.steps.images import Imaged
+from petlens.workflows.steps.images import FrameImage
 
 TIMES = 50  # at which a frame's pose errors are read
 
 
-def _likelihood(imaged: Imaged) -> Likelihood:
+def _likelihood(imaged: FrameImage) -> Likelihood:
     """The image's own if that will do, so that the activity does not depend on how the image was made."""
     own = imaged.likelihood
     if own.grid.voxel_mm[0] == VOXEL_MM and not own.psf_mm:
@@ -51,13 +51,13 @@ class _Values:
 class Tabulator:
     """Takes the frames one by one. Without an attenuation map, only their means mean anything."""
 
-    def __init__(self, whole: Imaged, anatomy: Anatomy, options: ReconOptions, scale: float, frames: int) -> None:
+    def __init__(self, whole: FrameImage, anatomy: Anatomy, options: ReconOptions, scale: float, frames: int) -> None:
         assert anatomy.regions is not None
         model, regions = whole.likelihood.model, anatomy.regions
         self.options, self.scale, self.fit = options, scale, None
         if model.mumap is not None:
             self.fit = RegionalModel.fitted(
-                _likelihood(whole), whole.image, regions, anatomy.movable, not is_part(regions)
+                _likelihood(whole), whole.image, regions, anatomy.movable, not covers_part_of_brain(regions)
             )
             regions = self.fit.basis.regions
         self.anatomy, self.rows = anatomy.following(regions), Rows.of(regions, options.merge, options.reference_region)
@@ -85,7 +85,7 @@ class Tabulator:
         times_s = likelihood.model.scan.quantile_times_s(likelihood.blocks, TIMES)
         return np.nan_to_num(np.median(replace(self.poses, parameters=errors).at(times_s), axis=0)) * LEVERS_MM
 
-    def _values(self, imaged: Imaged | None, shown: Volume, live: bool) -> _Values:
+    def _values(self, imaged: FrameImage | None, shown: Volume, live: bool) -> _Values:
         rows, unknown = self.rows, np.full((len(self.rows.members),) * 2, np.nan)
         means = region_means(shown, rows.regions) * (1 if live else np.nan)
         if self.fit is None or imaged is None:
@@ -101,7 +101,7 @@ class Tabulator:
         found = self._activity(estimate, plain, self._pose_errors_mm(imaged.likelihood))
         return _Values(rows.means(means), related * errors * errors[:, None], *found)
 
-    def add(self, window: Array, imaged: Imaged | None, shown: Volume, live: bool) -> None:
+    def add(self, window: Array, imaged: FrameImage | None, shown: Volume, live: bool) -> None:
         """`shown` is the frame as it is written. One in which the scanner was not `live` has no values."""
         rows, values, count = self.rows, self._values(imaged, shown, live), len(self.rows.names)
         columns = {

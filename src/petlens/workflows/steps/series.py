@@ -23,7 +23,7 @@ LEAST_COUNTS = 1e5  # less the randoms. With fewer, a score is far from normal, 
 
 
 @dataclass(frozen=True, eq=False)
-class Found:
+class SeriesFindings:
     """All frames together. `image` is the one with the highest score, as it was placed."""
 
     findings: pd.DataFrame
@@ -78,7 +78,7 @@ class Series:
             model = replace(model, attenuation=attenuation)
             yield number, audit_image(model, own, blocks, image, self.placement, ball_ml, len(self.frames))
 
-    def audited(self, ball_ml: float, spots: Sequence[Volume], contrast: float) -> Found:
+    def audited(self, ball_ml: float, spots: Sequence[Volume], contrast: float) -> SeriesFindings:
         """`spots` are masks to give a verdict on, for an error of `contrast`."""
         scan, z = self.whole.scan, np.zeros((*self.own.grid.shape, len(self.windows)), np.float32)
         frames = pd.DataFrame(self.windows, columns=["frame_start", "frame_end"])
@@ -97,4 +97,4 @@ class Series:
                 highest, shown = score, (test.placed, test.threshold, test.inflation, test.spread)
             del test  # its tables, before the next frame's come
         table = pd.concat(findings).sort_values("z_score", key=np.abs, ascending=False, ignore_index=True)
-        return Found(table, frames, verdicts, self.own.holding(z if len(frames) > 1 else z[..., 0]), *shown)
+        return SeriesFindings(table, frames, verdicts, self.own.holding(z if len(frames) > 1 else z[..., 0]), *shown)
