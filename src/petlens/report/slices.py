@@ -77,8 +77,18 @@ def slices(
                 for x, side, letter in ((0.01, "left", left), (0.99, "right", right)):
                     panel.text(x, 0.98, letter, transform=panel.transAxes, ha=side, va="top", color="white")
                 panel.set(facecolor="black", xticks=[], yticks=[], anchor="N")
-            axes[0].set_title(textwrap.fill(layer.title, TITLE_LETTERS), loc="left")
+            # The title runs over all three planes, so a blank one holds its height and its width moves nothing.
+            title = textwrap.fill(layer.title, TITLE_LETTERS)
+            axes[0].set_title(" " + "\n" * title.count("\n"))
+            axes[0].text(0, 1.02, title, transform=axes[0].transAxes, va="bottom", in_layout=False)
             ticks = FuncFormatter(lambda value, _, how=layer.format: value_text(value, how))
             axes[0].figure.colorbar(
-                shown, ax=axes, location="bottom", shrink=0.6, format=ticks, ticks=MaxNLocator(3), label=layer.unit
+                shown,
+                ax=axes,
+                location="bottom",
+                shrink=0.6,
+                panchor=False,
+                format=ticks,
+                ticks=MaxNLocator(3),
+                label=layer.unit,
             )
