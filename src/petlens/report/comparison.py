@@ -40,9 +40,18 @@ def _verdict(by_dose: ByDose, step: int, plan: Plan, protocol: Protocol | None) 
         dose_mbq = typical(tables[name], "measure_dose_needed_mbq")
         return f"{value_text(dose_mbq, '.2g')} MBq on {name}" if dose_mbq > 0 else f"more than any dose on {name}"
 
+    if plan.spread is not None:
+        subjects = [(typical(tables[name], "subjects_needed"), name) for name in ranked]
+        sizes = [f"{count_text(count) if count > 0 else 'over a million'} on {name}" for count, name in subjects]
+        study = (
+            f" Subjects needed are {listed(sizes)}, {'in each group' if plan.test_retest is None else 'scanned twice'}."
+        )
+    else:
+        study = ""
     return (
-        f"At equal {'dose' if protocol else 'counts'}, a typical region has a standard error of {listed(errors)}. To "
-        f"measure a change of {100 * plan.contrast:+,.5g}% in it takes {listed(list(map(needed, ranked)))}."
+        f"At equal {'dose' if protocol else 'counts'}, a typical region has a standard error of {listed(errors)}."
+        f"{study} To measure a change of {100 * plan.contrast:+,.5g}% in one scan, against a known value, takes "
+        f"{listed(list(map(needed, ranked)))}."
     )
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from petlens.core.compute import Array
+from petlens.core.isotopes import MINUTE_S
 from petlens.core.regions import Regions
 from petlens.core.scanner import Scanner
 from petlens.core.volume import Volume
@@ -34,7 +35,7 @@ from petlens.report.headlines import headline
 from petlens.report.slices import OFF_MIDLINE_MM, slices
 
 PLANNED = int(np.flatnonzero(STEP_FACTORS == 1)[0])
-NAMED_CURVES = 3
+NAMED_CURVES, NAMED_IN_METHODS = 3, 6
 MOST_ROWS = 300  # of one table or chart, so that a fine atlas does not make a page of tens of MB
 OUTGROWN, UNSEEN = "randoms would outgrow any dose", "no change of any size would be found"
 CARRIED = ("name", "information", "sub_information")  # beside a table's own columns, for the reason of an n/a
@@ -210,6 +211,21 @@ def _add_map(section: Section, steps: Sequence[pd.DataFrame], contrasts: Volume,
     slices(section.figures, "hidden_contrast", caption, section.layers, [middle_mm])
 
 
+def _study_methods(table: pd.DataFrame, plan: Plan) -> str:
+    rows, paired = summarised(table), plan.test_retest is not None
+    regions = listed(list(rows["name"])) if len(rows) <= NAMED_IN_METHODS else f"each of {len(rows)} regions"
+    counts = [typical(table, "subjects_needed"), rows["subjects_needed"].max(skipna=False)]
+    middle, most = (count_text(count) if count > 0 else "over a million" for count in counts)
+    return (
+        f"Sample sizes are for a two-sided {'paired' if paired else 'two-sample'} t test of a change of "
+        f"{100 * plan.contrast:+,.5g}% in {regions}, with {plan.power:.0%} power at a level of "
+        f"{100 * plan.false_positives:g}% for each region. The standard deviation "
+        f"{'of the difference between two scans' if paired else 'between subjects'} was taken as "
+        f"{100 * (plan.spread or 0):.3g}%, and counting noise was added to it. That gives {middle} subjects"
+        f"{' in each group' * (not paired)}{f' for the median region, and {most} for the worst' * (most != middle)}."
+    )
+
+
 def detect_section(
     steps: Sequence[pd.DataFrame],
     contrasts: Volume,
@@ -260,7 +276,9 @@ def detect_section(
     )
     if protocol is not None:
         section.methods += (
-            f" Prompts were predicted for {protocol.dose_mbq:g} MBq from a NEMA sensitivity of "
+            f" Prompts were predicted for {protocol.dose_mbq:g} MBq of {protocol.isotope} in {protocol.weight_kg:g} "
+            f"kg, scanned for {protocol.duration_s / MINUTE_S:.4g} minutes from {protocol.start_s / MINUTE_S:.4g} "
+            "minutes after the injection, from a NEMA sensitivity of "
             f"{scanner.sensitivity_cps_per_kbq:g} cps/kBq and a mean SUV of {protocol.suv:.2g}, without dead time."
         )
     if len(scanners) > 1:
@@ -268,7 +286,5 @@ def detect_section(
     if "dose_kept" in steps[PLANNED]:
         section.methods += " The cost of leaving the motion uncorrected was found by blurring with the scan's poses."
     if plan.spread is not None:
-        section.methods += (
-            " Sample sizes are those of a two-sided t test, with counting noise added to the given spread."
-        )
+        section.methods = f"{_study_methods(steps[PLANNED], plan)} {section.methods}"
     return section

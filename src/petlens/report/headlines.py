@@ -28,6 +28,14 @@ def _at_worst(table: pd.DataFrame, column: str, plan: Plan, text: Callable[[floa
     return f" ({text(worst[column])} in {worst['name']})"
 
 
+def _mbq(dose_mbq: float) -> str:
+    return f"{value_text(dose_mbq, '.2g')} MBq"
+
+
+def _prompts(events: float) -> str:
+    return f"{count_text(events)} prompts"
+
+
 def _scan(table: pd.DataFrame, protocol: Protocol | None, factor: float) -> str:
     if protocol is None:
         return f"With {count_text(table['events'].iloc[0])} prompts on {table['scanner'].iloc[0]},"
@@ -43,13 +51,12 @@ def _study(table: pd.DataFrame, plan: Plan, region: str, change: str) -> str:
     if np.isnan(subjects := typical(table, "subjects_needed")):
         return f"A study would need over a million subjects to find {change} in {region}."
     design = "in each of two groups" if plan.test_retest is None else "scanned twice"
-    enough = f"{count_text(typical(table, 'enough_events'))} prompts"
-    if "enough_dose_mbq" in table:
-        enough = f"{value_text(typical(table, 'enough_dose_mbq'), '.2g')} MBq"
+    column, text = ("enough_dose_mbq", _mbq) if "enough_dose_mbq" in table else ("enough_events", _prompts)
+    enough = text(typical(table, column)) + _at_worst(table, column, plan, text)
     return (
         f"A study finds {change} in {region} with {plan.power:.0%} power from {subjects:,.0f} subjects "
         f"{design}{_at_worst(table, 'subjects_needed', plan, count_text)}, given a spread of "
-        f"{100 * (plan.spread or 0):.3g}%. Beyond {enough}, no dose saves a tenth of them."
+        f"{100 * (plan.spread or 0):.3g}%. More than {enough} would cut the subjects by under 10%."
     )
 
 
@@ -65,7 +72,7 @@ def _bound(table: pd.DataFrame, plan: Plan, region: str) -> str:
         f"{_at_worst(table, column, plan)} to find it with {plan.power:.0%} power."
     )
     hidden = typical(table, "hidden_contrast")
-    return found + f" One of {percent(hidden)} could go unseen by any reader or reconstruction." * (hidden > 0)
+    return found + f" An increase of {percent(hidden)} could go unseen by any reader or reconstruction." * (hidden > 0)
 
 
 def _motion(table: pd.DataFrame, plan: Plan, region: str) -> str:

@@ -34,7 +34,7 @@ NAMES = {
     "suv": "Mean SUV",
     "test_retest": "Spread between two scans",
     "to": "Exported for",
-    "tof": "Time of flight",
+    "tof": "Time of flight, where a scanner has it",
     "tr_s": "Time per MR volume",
     "trust": "Inputs used on trust",
 }

@@ -74,7 +74,10 @@ def _details(scan: Scan) -> dict[str, str]:
         "axes": f"{scan.axes}: {scan.axes_from}"
         if scan.axes_from
         else "not known; calibrate finds them from a vendor's image",
-        "detectors": f"{scanner.live.sum():,}, at {scanner.radius_mm:.0f} mm radius, over {high_mm - low_mm:.0f} mm",
+        "detectors": (
+            f"{scanner.live.sum():,} live of {len(scanner):,}, at {scanner.radius_mm:.0f} mm radius, "
+            f"over {high_mm - low_mm:.0f} mm"
+        ),
         "timing": f"{timing or 'no time of flight'}; a window of {scanner.window_ns:.3g} ns",
         "energies": "{:.0f} to {:.0f} keV".format(*scanner.energy_window_kev),
         "time_blocks": f"{len(scan.start_ms):,} of {scan.block_ms} ms; pauses: {len(scan.pauses_s)}",

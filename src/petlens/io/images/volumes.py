@@ -134,7 +134,7 @@ def _likely_unit(lowest: float, typical: float, least_per_cm: float) -> str:
         return "Hounsfield units"
     if 0.1 * least_per_cm <= typical < least_per_cm:
         return "1/mm"
-    return "1/cm × 10,000" if 300 < typical < 5e4 else "another unit"
+    return "1/cm × 10,000" if 300 < typical < 5e4 else "another unit, if it is an attenuation map at all"
 
 
 def as_attenuation(image: Image, tissue: bool = True) -> Volume:
