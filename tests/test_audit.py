@@ -36,6 +36,7 @@ def test_an_honest_image_passes_though_smoothed_scaled_and_shifted(moving):
     assert result.spots[0]["verdict"] == "below what this scan can show"
 
 
+@pytest.mark.long
 def test_an_invented_and_an_erased_lesion(moving, tmp_path):
     truth = read_nifti(moving / "activity.nii.gz")
     invented, erased = (

@@ -61,6 +61,7 @@ def cohort(tmp_path_factory):
     return root, out, result, {each.laddr.ip for each in sockets}
 
 
+@pytest.mark.long
 def test_one_bad_scan_fails_alone_and_nothing_listens_beyond_loopback(cohort):
     _, out, result, addresses = cohort
     assert (result.processed, list(result.failed)) == (["sub-01_ses-a", "sub-02_ses-a"], ["sub-03_ses-a"])
@@ -80,6 +81,7 @@ def test_a_rerun_does_only_what_is_missing_and_gets_the_same(cohort, refused):
     assert "sub-03_ses-a" in refused("bids", root, out, "participant", "--participant_label", "03")
 
 
+@pytest.mark.long
 def test_the_group_level_puts_failures_first(cohort):
     root, out, *_ = cohort
     petlens.bids(root, out, "group")
@@ -92,6 +94,7 @@ def test_the_group_level_puts_failures_first(cohort):
     ]
 
 
+@pytest.mark.long
 def test_the_group_page_agrees_with_its_table_and_leads_to_each_scan(cohort):
     out = cohort[1]
     table = pd.read_csv(out / "group.tsv", sep="\t")
@@ -105,6 +108,7 @@ def test_the_group_page_agrees_with_its_table_and_leads_to_each_scan(cohort):
         assert page.locator("h1").text_content() == "sub-02_ses-a"
 
 
+@pytest.mark.long
 def test_the_bids_validator_accepts_the_derivatives(cohort):
     validator = shutil.which("bids-validator-deno", path=Path(sys.executable).parent)
     done = subprocess.run([validator, cohort[1], "--json"], capture_output=True, text=True, check=False)

@@ -40,6 +40,7 @@ def python(*arguments, **environment):
 
 
 @needs_extra
+@pytest.mark.long
 def test_under_the_simulator_images_agree_and_an_iteration_moves_no_data():
     done = python(Path(__file__).with_name("cuda_parity.py"), NUMBA_ENABLE_CUDASIM="1")
     assert re.fullmatch(r"([1-9]\d+ bytes in a stage, and 0 more for a further pass\n){2}equal\n", done.stdout), done

@@ -45,10 +45,12 @@ def test_the_penalised_image_is_nearer_the_truth_than_a_plain_one(practice):
     assert np.vdot(made["prior"](x)[1], change) == pytest.approx(slope, rel=1e-3)
 
 
+@pytest.mark.long
 def test_the_denoised_image_passes_its_audit(practice):
     assert example(1)["audited"].findings.empty
 
 
+@pytest.mark.long
 def test_the_helmet_gives_the_true_regional_pattern(practice):
     made = example(2)
     regions, found = made["image"].regions, made["image"].tacs.to_numpy()[0, 2:]

@@ -85,6 +85,7 @@ def test_a_round_phantom_does_not_turn(tmp_path, shape, unfixed):
 
 
 @pytest.mark.parametrize(("factors", "cause"), [((1.1, 1.1, 1.1), r"about \d+% larger"), ((1, 1, -1), "upside down")])
+@pytest.mark.long
 def test_a_map_of_another_head_or_upside_down_is_refused(still, factors, cause):
     with pytest.raises(InputError, match=cause):
         petlens.recon(still / "scan.l", mumap=stretched(HEAD.mumap, *factors), **QUICK)
@@ -197,6 +198,7 @@ def test_poses_are_tested_beyond_a_window_in_which_the_head_is_still(brief):
         )
 
 
+@pytest.mark.long
 def test_a_sparse_window_keeps_the_map_where_the_head_was_then(brief):
     """The head lies at the map until 2.8 s, and up to 12 mm away from it in the rest of the scan."""
     result = petlens.recon(brief / "scan.l", mumap=HEAD.mumap, start_s=1, stop_s=2.5, voxel_mm=8, iterations=1)

@@ -43,6 +43,7 @@ def hottest_mm(image):
     return soft.holding(soft.data > 0.85 * soft.data.max()).centroid_mm()
 
 
+@pytest.mark.long
 def test_the_vendors_image_gives_the_axes_and_the_scale(marked, tmp_path):
     scan, activity, mumap = marked
     plain = petlens.recon(scan, mumap=mumap, voxel_mm=4).image
